@@ -1,4 +1,4 @@
-"""The system calls for namespaces and process lifetimes that Python 3.11 does not offer."""
+"""The system calls for namespaces, process lifetimes and memory that Python 3.11 does not offer."""
 
 import ctypes
 import os
@@ -10,6 +10,7 @@ _CLONE_NEWNET = 0x40000000
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _OWN_NETWORK = "/proc/thread-self/ns/net"
 
 
@@ -60,6 +61,12 @@ def adopt_orphans() -> None:
 
 def name_process(name: str) -> None:
     _call("prctl", _PR_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def keep_freed_memory(size: int) -> None:
+    """Has malloc reuse up to this many bytes, where it would give them back and fault them in."""
+    _call("mallopt", _M_TRIM_THRESHOLD, size)
+    _call("mallopt", _M_MMAP_THRESHOLD, size // 2)
 
 
 def allow_many_files() -> None:

@@ -80,6 +80,11 @@ class DatagramTransport(Transport):
     def receive(self, datagram: bytes, peer: int, now: float) -> None:
         """Takes a datagram, which may hold anything."""
 
+    def receive_all(self, datagrams: list[bytes], peer: int, now: float) -> None:
+        """Takes datagrams that were read together. Override it only to be faster."""
+        for datagram in datagrams:
+            self.receive(datagram, peer, now)
+
     @abstractmethod
     def transmit(self, now: float) -> Iterable[Datagrams]:
         """What is due. Called after any other call, and at `wake_at`."""

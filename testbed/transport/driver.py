@@ -4,17 +4,16 @@ import socket
 import struct
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from selectors import EVENT_READ, BaseSelector
 
 from testbed.core.nodes import SERVER
 from testbed.transport.base import EVERYONE, DatagramTransport, Network
+from testbed.transport.inbox import Inbox, source_key
 
 _BUFFER_BYTES = 8 << 20  # The kernel grants what net.core.rmem_max allows.
-_READS_AT_ONCE = 256
-_GATHERED = 40  # Half of what fits in the socket buffer that most hosts allow.
+_GATHERED_SHARE = 0.15  # Of the socket buffer, in which a datagram counts for twice its size.
 _TIMER_TICK = 0.001  # The selector would wait this much too long in any case.
 _UDP_SEGMENT = 103
 _MAX_SEGMENTS = 64
@@ -28,10 +27,13 @@ class DatagramDriver:
         station = transport.station
         here = network.addresses[station.node]
         self._targets = {peer: (network.addresses[peer], network.port) for peer in station.peers}
-        self._peers = {target: peer for peer, target in self._targets.items()}
+        self._peers = {source_key(*target): peer for peer, target in self._targets.items()}
         self._targets[EVERYONE] = (network.group, network.port)
+        self._inbox = Inbox(station.max_datagram)
         self._read_count, self._paused_at = 0, 0.0
         self._socket = self._listen(here, network.port)
+        granted = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
+        self._gathered = _GATHERED_SHARE * granted / station.max_datagram
         if transport.multicast and station.node == SERVER:
             self._socket.setsockopt(socket.SOL_IP, socket.IP_MULTICAST_IF, socket.inet_aton(here))
         elif transport.multicast:
@@ -55,7 +57,7 @@ class DatagramDriver:
         now = time.monotonic()
         gap = (now - self._paused_at) / self._read_count
         self._read_count, self._paused_at = 0, now
-        pause = min(self._transport.read_pause, _GATHERED * gap, until - now + _TIMER_TICK)
+        pause = min(self._transport.read_pause, self._gathered * gap, until - now + _TIMER_TICK)
         if pause > 0 and until > now:
             time.sleep(pause)
 
@@ -69,22 +71,18 @@ class DatagramDriver:
         return udp
 
     def _read(self, udp: socket.socket, now: float) -> Iterable[int]:
-        size, batch = self._transport.station.max_datagram, []
-        with suppress(BlockingIOError):
-            for _ in range(_READS_AT_ONCE):
-                batch.append(udp.recvfrom(size, socket.MSG_DONTWAIT))
+        sources, batch = self._inbox.read(udp)
         # Only after reading: a time from before a datagram came would pass for the least delay.
         now = time.monotonic()
         self._read_count += len(batch)
-        senders = set()
-        receive, peer_at = self._transport.receive, self._peers.get
-        for datagram, source in batch:
-            peer = peer_at(source)
+        senders, unread = set(), iter(batch)
+        for source, alike in groupby(sources):
+            peer, datagrams = self._peers.get(source), list(islice(unread, len(list(alike))))
             if peer is None:
-                self._transport.station.drop("foreign")
+                self._transport.station.drop("foreign", len(datagrams))
             else:
                 senders.add(peer)
-                receive(datagram, peer, now)
+                self._transport.receive_all(datagrams, peer, now)
         return senders
 
     def _write(self, datagrams: Sequence[bytes], size: int, target: tuple[str, int]) -> None:

@@ -128,6 +128,10 @@ class FountainReceiver(Receiver):
     def take(self, payload: bytes) -> None:
         self.body = self._decoder.take(payload)
 
+    def take_all(self, payloads: list[bytes]) -> bool:
+        self.body = self._decoder.take(*payloads)
+        return True
+
     def status(self) -> bytes:
         deficits = self._decoder.deficits(self._window)
         return struct.pack(f"<{1 + len(deficits)}H", self._decoder.first_open, *deficits)

@@ -12,6 +12,7 @@ from pathlib import Path
 from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
 from typing import Literal
 
+from testbed.core import linux
 from testbed.core.channel import Channel
 from testbed.core.events.run import Ready, Stop
 from testbed.core.events.transport import Arrived, ModemAccount, ModemOrder, SendEnded
@@ -35,6 +36,7 @@ from testbed.transport.usage import Usage
 PORT = 7400
 _SIOCGIFMTU = 0x8921
 _LONGEST_WAIT = 86400.0
+_WORKING_BYTES = 8 << 20  # A few copies of a block of packets.
 
 
 def main(order: ModemOrder, fds: list[int], control: Channel) -> None:
@@ -48,6 +50,7 @@ def main(order: ModemOrder, fds: list[int], control: Channel) -> None:
         name: _try_sysctl(name, value) for name, value in transport.sysctls(choice.options).items()
     }
     gc.freeze()  # A full collection of all that the host imported would stall the pacing.
+    linux.keep_freed_memory(_WORKING_BYTES)
     Modem(transport, network, Channel.from_fd(fds[0]), control).run(held)
 
 

@@ -4,6 +4,9 @@ import struct
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 
 import raptorq
 
@@ -11,16 +14,19 @@ from testbed.transport.body import Body, Send
 from testbed.transport.paced.flows import Malformed
 from testbed.transport.spool import Spool
 
-BLOCK_SYMBOLS = (
-    768  # Larger blocks waste fewer packets, but coding one stalls the modem for longer.
-)
+# Larger blocks waste fewer packets, but coding one stalls the modem for longer.
+BLOCK_SYMBOLS = 768
 _ALIGNMENT = 8
 _SMALLEST_FULL_SYMBOL = 64
 # The block, and then the library's own four bytes: zero, and the symbol's number.
 _SYMBOL_HEADER = struct.Struct(">HI")
 _BLOCK_BYTES = 2
+_block_and_zeros = itemgetter(slice(4))  # No symbol's number needs more than two bytes.
+_number = itemgetter(slice(4, _SYMBOL_HEADER.size))
+_symbol = itemgetter(slice(_SYMBOL_HEADER.size, None))
 _CACHE_BYTES = 128 << 20
 _SPARE_BLOCKS = 512
+_RESERVE_EVERY = 128
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class Layout:
             symbol = -(-size // (count * _ALIGNMENT)) * _ALIGNMENT
         return cls(size, symbol)
 
-    @property
+    @cached_property
     def blocks(self) -> int:
         return -(-self.size // (BLOCK_SYMBOLS * self.symbol))
 
@@ -153,35 +159,23 @@ class Decoder:
         self._size = size
         self._layout: Layout | None = None
         self._spool = Spool()
-        self._open: dict[int, dict[int, bytes]] = {}
-        self._needed: dict[int, int] = {}
+        self._open: dict[int, dict[bytes, bytes]] = {}
         self._decoded: set[int] = set()
         self.first_open = 0
         self._last_seen = 0
 
-    def take(self, payload: bytes) -> Spool | None:
+    def take(self, *payloads: bytes) -> Spool | None:
         """Returns the body once it is whole."""
-        layout = self._layout or self._learn_layout(len(payload) - _SYMBOL_HEADER.size)
-        if len(payload) != _SYMBOL_HEADER.size + layout.symbol:
+        layout = self._layout or self._learn_layout(len(payloads[0]) - _SYMBOL_HEADER.size)
+        if set(map(len, payloads)) != {_SYMBOL_HEADER.size + layout.symbol}:
             raise Malformed
-        block, number = _SYMBOL_HEADER.unpack_from(payload)
-        if number >> 16:
-            raise Malformed
-        symbols = self._open.get(block)
-        if symbols is None:
-            if block >= layout.blocks:
+        for start, alike in groupby(payloads, _block_and_zeros):
+            block = int.from_bytes(start[:_BLOCK_BYTES])
+            if block >= layout.blocks or any(start[_BLOCK_BYTES:]):
                 raise Malformed
-            if block in self._decoded:
-                return None
-            symbols = self._open[block] = {}
-            self._last_seen = max(self._last_seen, block)
-            self._needed[block] = layout.symbols(block)
-        symbols[number] = payload
-        if len(symbols) >= self._needed[block]:
-            self._decode(layout, block, symbols)
-            if self.first_open == layout.blocks:
-                return self._spool
-        return None
+            if block not in self._decoded:
+                self._gather(layout, block, list(alike))
+        return self._spool if self.first_open == layout.blocks else None
 
     def deficits(self, most: int) -> list[int]:
         """The symbols that each block lacks, from the first open one to the last seen."""
@@ -198,11 +192,22 @@ class Decoder:
         self._layout = Layout(self._size, symbol)
         return self._layout
 
-    def _decode(self, layout: Layout, block: int, symbols: dict[int, bytes]) -> None:
+    def _gather(self, layout: Layout, block: int, payloads: list[bytes]) -> None:
+        symbols = self._open.setdefault(block, {})
+        steps_before = len(symbols) // _RESERVE_EVERY
+        symbols.update(zip(map(_number, payloads), payloads, strict=True))
+        self._last_seen = max(self._last_seen, block)
+        if len(symbols) >= layout.symbols(block):
+            self._decode(layout, block, symbols)
+        elif len(symbols) // _RESERVE_EVERY > steps_before and block >= layout.blocks - 2:
+            # Work that is left for after the last packet delays the message.
+            self._spool.reserve(layout.span(block)[0], len(symbols) * layout.symbol)
+
+    def _decode(self, layout: Layout, block: int, symbols: dict[bytes, bytes]) -> None:
         start, stop = layout.span(block)
         data = None
-        if max(symbols) < layout.symbols(block):
-            data = b"".join([symbols[n][_SYMBOL_HEADER.size :] for n in range(len(symbols))])
+        if int.from_bytes(max(symbols)) < layout.symbols(block):
+            data = b"".join(map(_symbol, sorted(symbols.values())))
         else:
             decoder = raptorq.Decoder.with_defaults(stop - start, layout.symbol)
             for payload in symbols.values():

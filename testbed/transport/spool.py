@@ -28,6 +28,10 @@ class Spool:
             written = os.pwrite(self.descriptor, rest, offset)
             offset, rest = offset + written, rest[written:]
 
+    def reserve(self, offset: int, size: int) -> None:
+        """Takes the memory now, so that a write there is quick."""
+        os.posix_fallocate(self.descriptor, offset, size)
+
     def append(self, data: Buffer) -> None:
         self.write(len(self), data)
 

@@ -52,6 +52,6 @@ class Station:
         """Says that the recipient has got a message from this node. Repeats do no harm."""
         self.confirmations.append((recipient, message))
 
-    def drop(self, reason: str) -> None:
+    def drop(self, reason: str, count: int = 1) -> None:
         """Counts a datagram that was thrown away: `corrupt`, `malformed`, `stale` or `foreign`."""
-        self.drops[reason] += 1
+        self.drops[reason] += count

@@ -65,6 +65,10 @@ class Receiver(ABC):
     def take(self, payload: bytes) -> bytes | None:
         """Returns a status to report at once, if any. Raises Malformed."""
 
+    def take_all(self, payloads: list[bytes]) -> bool:
+        """Takes them at less cost and with no report, or returns False to get them one by one."""
+        return False
+
     def status(self) -> bytes:
         """What a report by the clock tells the sender."""
         return b""

@@ -10,22 +10,24 @@ from testbed.transport.paced.flows import Sender
 from testbed.transport.paced.log import SendLog
 from testbed.transport.paced.pacer import Pacer
 from testbed.transport.paced.wire import (
-    DATA,
     FAR_BEHIND,
+    HEAD,
     INTERVALS,
     PART_BITS,
     TO_EVERYONE,
-    WRAP,
     Report,
-    seal,
     stamp_of,
+    wrap,
 )
 from testbed.transport.station import IP_UDP_BYTES
 
 OPEN_FLOWS = 32
 """Further flows wait for their turn, which bounds what a receiver must keep."""
 _CATCH_UP = 0.004  # Seconds of sending that a late wake-up may make good.
+_SHORTEST_REST = 0.0005  # Without it, a fast lane spins, with a few packets in each turn.
 _MOST_AT_ONCE = 128
+_TRUST = 1.2
+_STREAM_TRUST = 2.0  # No other sender shares the cell with a stream to everyone.
 _ELECT_EVERY = 0.025
 _LONGEST_PROBE_GAP = 0.25
 
@@ -68,7 +70,7 @@ class Lane:
         for peer in sender.waiting - served:
             if peer not in self.pacers:
                 self.pacers[peer] = self._new_pacer(self._log, peer)
-            self.pacers[peer].resume(now)
+            self.pacers[peer].resume(now, _STREAM_TRUST if self._flags else _TRUST)
         if sender.waiting - served:
             self._free_at = min(self._free_at, now)
         self._flows[sender.message, sender.part] = _Flow(sender, now)
@@ -112,11 +114,12 @@ class Lane:
             if self._free_at > now:
                 break
             pace = pacer.pace(now)
-            most = min(1 + int((now - self._free_at) * pace), _MOST_AT_ONCE // 4)
+            most = min(1 + int((now - self._free_at) * pace), _MOST_AT_ONCE)
             datagrams += self._wrap(flow.sender, flow.sender.take(most, self._log.next, now), now)
             self._free_at += self._last_slots / pace
             flow.sent_at = now
-        self.wake_at = self._free_at
+        is_behind = self._free_at <= now
+        self.wake_at = self._free_at if is_behind else max(self._free_at, now + _SHORTEST_REST)
         return datagrams
 
     def _open_flows(self) -> list[_Flow]:
@@ -186,12 +189,8 @@ class Lane:
         behind = min(sender.message - min(self._flows)[0], FAR_BEHIND)
         repeats = sender.repeats(pacer, now)
         head = (sender.part | self._flags, behind, interval, repeats, self._leader)
-        fixed = (*head, sender.message, sender.size)
-        stamp, pack = stamp_of(now), DATA.pack
-        datagrams = [
-            seal(pack(*fixed, sequence & WRAP, stamp) + payload)
-            for sequence, payload in enumerate(payloads, self._log.next)
-        ]
+        packed = HEAD.pack(*head, sender.message, sender.size)
+        datagrams = wrap(packed, self._log.next, stamp_of(now), payloads)
         slots_each = (sum(map(len, datagrams)) / len(datagrams) + IP_UDP_BYTES) / self._mtu
         self._log.record(len(datagrams), slots_each, now)
         self._last_at, self._last_slots = now, slots_each * len(datagrams)

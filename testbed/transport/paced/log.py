@@ -2,6 +2,7 @@
 
 from array import array
 from bisect import bisect_right
+from itertools import accumulate
 
 from testbed.transport.paced.wire import ahead
 
@@ -18,8 +19,8 @@ class SendLog:
         self._slots = array("d")
 
     def record(self, count: int, slots_each: float, now: float) -> None:
-        self._times.extend([now] * count)
-        self._slots.extend([self.slots + slots_each * (n + 1) for n in range(count)])
+        self._times.extend(array("d", [now]) * count)
+        self._slots.extend(accumulate([slots_each] * (count - 1), initial=self.slots + slots_each))
         self.slots = self._slots[-1]
         self.next += count
         if len(self._times) > 2 * _KEPT:

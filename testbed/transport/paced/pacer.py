@@ -23,6 +23,7 @@ _SHORT_SPELL = 48.0
 _FOLLOWER_PROBE = 1e-4
 _SHORTEST_CYCLE = 0.02
 _FADE_SECONDS = 0.25  # The pace holds through a silence this long.
+_WAKING_TIME = 0.001  # A pause ends this early, or the link would idle until the sender is back.
 _MOST_EXTRA_REPEATS = 20
 _OVERFLOW_DEVIATIONS = 3.5
 
@@ -74,15 +75,16 @@ class Pacer:
         next_arrival = 1 / (self.rate * (1 - self.losses.usual.loss))
         return self.round_trip + next_arrival + self.interval / (1 - self.feedback.loss)
 
-    def resume(self, now: float) -> None:
-        """Sending starts again. Others may have come since, so the old rate is trusted briefly."""
+    def resume(self, now: float, trust: float) -> None:
+        """Sending starts again. Others may have come since, so the old rate holds only briefly.
+
+        It is trusted for `trust` times as long as an answer takes.
+        """
         window = self._first_window
         if self._mean_rate:
-            window = 4 + 1.2 * self._mean_rate * self.answer_time
+            window = 4 + trust * self._mean_rate * self.answer_time
         self._rates.recall()
-        if (
-            self._is_short() and self._drain is None
-        ):  # With few chances to probe, take larger steps.
+        if self._is_short() and self._drain is None:  # With few chances to probe, step further.
             self._probe = max(self._probe, self.answer_time / 4)
         self._spell = _Spell(now, self._log.slots, window, now, self._log.slots, now)
         self._drain, self._probe_since = None, now
@@ -104,6 +106,7 @@ class Pacer:
             return -math.inf
         spell = self._spell
         backlog = (self._log.slots - spell.answered + 1) / self.rate - self.delays.share / 2
+        backlog -= _WAKING_TIME
         # After a deep cut of the rate, the backlog looks longer than any queue would hold.
         return min(spell.empty_at + backlog, spell.heard_at + 3 * self.delays.queue + _FADE_SECONDS)
 

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from testbed.core.delivery import Estimate
@@ -28,7 +29,6 @@ from testbed.transport.paced.wire import (
 from testbed.transport.spool import Spool
 from testbed.transport.station import IP_UDP_BYTES, Station
 
-_PAYLOAD = slice(DATA.size, -wire.CRC_BYTES)
 _FOLLOWERS_REPORT_RARER = 6
 _READ_PAUSE = 0.001
 _FOLLOWERS_READ_PAUSE = 0.008
@@ -134,6 +134,12 @@ class PacedTransport(DatagramTransport):
         except Malformed:
             self.station.drop("malformed")
 
+    def receive_all(self, datagrams: list[bytes], peer: int, now: float) -> None:
+        for _, (first, *alike) in groupby(datagrams, wire.head_of):
+            self.receive(first, peer, now)
+            if alike and not self._take_more_data(alike, peer, now):
+                super().receive_all(alike, peer, now)
+
     def transmit(self, now: float) -> Iterator[Datagrams]:
         for inflow in [inflow for inflow in self._reporting if inflow.report_at <= now]:
             self._reply(inflow, inflow.receiver.status(), now)
@@ -208,7 +214,7 @@ class PacedTransport(DatagramTransport):
         receiver = inflow.receiver
         if size != inflow.size:
             raise Malformed
-        status = receiver.take(datagram[_PAYLOAD])
+        status = receiver.take(wire.payload_of(datagram))
         inflow.meter.record(sequence, stamp, now)
         if inflow.done:
             self.station.drop("stale")
@@ -227,6 +233,26 @@ class PacedTransport(DatagramTransport):
             inflow.repeats //= 3
         if status is not None:
             self._reply(inflow, status, now)
+
+    def _take_more_data(self, datagrams: list[bytes], peer: int, now: float) -> bool:
+        """They repeat the head of one that was just taken. False if each needs its own look."""
+        if not wire.are_sealed_data(datagrams):
+            return False
+        kind, *_, message, size = wire.HEAD.unpack_from(datagrams[0])
+        inflow = self._inflows[peer].get((message, kind))
+        if inflow is None or size != inflow.size:
+            return False
+        try:
+            if not inflow.receiver.take_all(list(map(wire.payload_of, datagrams))):
+                return False
+        except Malformed:
+            return False
+        for sequence, stamp in wire.numbering_of(datagrams):
+            inflow.meter.record(sequence, stamp, now)
+        if inflow.receiver.body is not None:
+            self._complete(inflow, inflow.receiver.body, now)
+            inflow.repeats //= 3
+        return True
 
     def _open_inflow(self, peer: int, kind: int, message: int, size: int, behind: int) -> _Inflow:
         part = kind & ~TO_EVERYONE

@@ -1,9 +1,12 @@
 """The datagrams: data, a report about it, and a bare greeting. Each ends in a CRC-32."""
 
 import struct
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from operator import itemgetter
 from typing import NamedTuple, Self
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32
 
 
 class Part(IntEnum):
@@ -23,7 +26,12 @@ GREETING_KIND = 0x20
 # kind, messages back to the oldest open one, report interval, report repeats, leader,
 # message, size, sequence number, stamp
 DATA = struct.Struct("<BBBBhIIII")
-CRC_BYTES = 4
+HEAD = struct.Struct("<BBBBhII")
+"""The start of DATA, which packets that follow each other mostly share."""
+_NUMBERED = struct.Struct(f"<{HEAD.size}sII")
+_NUMBERING = struct.Struct(f"<{HEAD.size}xII")
+_CRC = struct.Struct("<I")
+CRC_BYTES = _CRC.size
 DATA_OVERHEAD = DATA.size + CRC_BYTES
 FAR_BEHIND = 255
 WRAP = 2**32 - 1
@@ -36,6 +44,9 @@ _CRC_RESIDUE = 0x2144DF1C
 
 INTERVALS = [min(0.001 * 2 ** (step / 4), 4.0) for step in range(256)]
 """The seconds between reports that each value of the header's field asks for."""
+
+head_of = itemgetter(slice(HEAD.size))
+payload_of = itemgetter(slice(DATA.size, -CRC_BYTES))
 
 
 class Report(NamedTuple):
@@ -69,11 +80,30 @@ class Report(NamedTuple):
 
 def seal(content: bytes) -> bytes:
     """UDP's own checksum is too weak: one wrong symbol silently spoils a whole block."""
-    return content + crc32(content).to_bytes(CRC_BYTES, "little")
+    return content + _CRC.pack(crc32(content))
+
+
+def wrap(head: bytes, first: int, stamp: int, payloads: Iterable[bytes]) -> list[bytes]:
+    """Data packets with rising sequence numbers."""
+    pack = _NUMBERED.pack
+    return [
+        seal(pack(head, sequence & WRAP, stamp) + payload)
+        for sequence, payload in enumerate(payloads, first)
+    ]
 
 
 def is_sealed(datagram: bytes) -> bool:
     return crc32(datagram) == _CRC_RESIDUE and len(datagram) > CRC_BYTES
+
+
+def are_sealed_data(datagrams: list[bytes]) -> bool:
+    sealed = set(map(crc32, datagrams)) == {_CRC_RESIDUE}
+    return sealed and min(map(len, datagrams)) >= DATA_OVERHEAD
+
+
+def numbering_of(data: Iterable[bytes]) -> Iterator[tuple[int, int]]:
+    """The sequence number and the stamp of each."""
+    return map(_NUMBERING.unpack_from, data)
 
 
 def message_of(data: bytes) -> int:
