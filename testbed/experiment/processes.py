@@ -9,14 +9,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from testbed.core.channel import Channel, ChannelClosed
 from testbed.core.events import Event
-from testbed.core.nodes import name_of
+from testbed.core.nodes import SERVER, name_of
 from testbed.runtime.base import Host
-from testbed.runtime.protocol import Exited, Kill, Role, Spawn
+from testbed.runtime.protocol import Exited, Kill, Spawn
 
 HOST_GONE = -1000
+Role = Literal["air", "modem", "app"]
 
 
 @dataclass(eq=False)
@@ -32,9 +34,16 @@ class Process:
 
     @property
     def name(self) -> str:
-        return {"air": "air", "modem": f"{name_of(self.node)}-modem", "app": name_of(self.node)}[
-            self.role
-        ]
+        node = name_of(self.node)
+        return {"air": "air", "modem": f"{node}-modem", "app": node}[self.role]
+
+    @property
+    def niceness(self) -> int:
+        """The timing of the air and the modems is the measurement, so training yields to them.
+
+        The server's modem works for all clients, so theirs yield to it.
+        """
+        return {"air": 0, "modem": 0 if self.node == SERVER else 5, "app": 15}[self.role]
 
     def tell(self, event: Event, fds: Sequence[int] = ()) -> None:
         """A process that has died hears nothing; its death is reported apart."""
@@ -71,7 +80,8 @@ class Processes:
         """The process waits for its order before it does anything."""
         near, far = Channel.pair()
         process = Process(next(self._numbers), node, role, near)
-        request = Spawn(process.number, process.name, entry, str(self._folder / "work"), role)
+        work = str(self._folder / "work")
+        request = Spawn(process.number, process.name, entry, work, process.niceness)
         log_file = self._folder / "logs" / f"{process.name}.log"
         with closing(far), log_file.open("ab") as log, suppress(ChannelClosed):
             fds = [far.fileno(), log.fileno(), *([] if network is None else [network])]

@@ -13,9 +13,6 @@ from testbed.core.errors import InputError, RunError
 from testbed.core.events.run import Failed
 from testbed.runtime.protocol import Spawn
 
-# Training must not take the CPU from the air and the modems, whose timing is the measurement.
-_NICENESS = {"air": 0, "modem": 3, "app": 13}
-
 
 def describe_failure(error: BaseException) -> Failed:
     if isinstance(error, InputError | RunError):
@@ -54,6 +51,6 @@ def _settle(spawn: Spawn, log: int, networks: list[int]) -> None:
     for network in networks:
         linux.enter_network(network)
         os.close(network)
-    os.nice(_NICENESS[spawn.role])
+    os.nice(spawn.niceness)
     linux.signal_at_parent_death(signal.SIGKILL)
     os.chdir(spawn.folder)

@@ -1,10 +1,6 @@
 """Between the experiment and a host process."""
 
-from typing import Literal
-
 from testbed.core.events import Event
-
-Role = Literal["air", "modem", "app"]
 
 
 class OpenNetwork(Event, frozen=True):
@@ -27,7 +23,7 @@ class Spawn(Event, frozen=True):
     name: str
     entry: str
     folder: str
-    role: Role
+    niceness: int
 
 
 class Kill(Event, frozen=True):

@@ -80,8 +80,8 @@ class DatagramTransport(Transport):
     def receive(self, datagram: bytes, peer: int, now: float) -> None:
         """Takes a datagram, which may hold anything."""
 
-    def receive_all(self, datagrams: list[bytes], peer: int, now: float) -> None:
-        """Takes datagrams that were read together. Override it only to be faster."""
+    def receive_all(self, datagrams: list[bytes], peer: int, now: float, came: float) -> None:
+        """Takes datagrams that were read together, the last of which reached the node at `came`."""
         for datagram in datagrams:
             self.receive(datagram, peer, now)
 

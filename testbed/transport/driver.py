@@ -5,7 +5,7 @@ import struct
 import time
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import groupby, islice
+from itertools import groupby
 from selectors import EVENT_READ, BaseSelector
 
 from testbed.core.nodes import SERVER
@@ -29,7 +29,6 @@ class DatagramDriver:
         self._targets = {peer: (network.addresses[peer], network.port) for peer in station.peers}
         self._peers = {source_key(*target): peer for peer, target in self._targets.items()}
         self._targets[EVERYONE] = (network.group, network.port)
-        self._inbox = Inbox(station.max_datagram)
         self._read_count, self._paused_at = 0, 0.0
         self._socket = self._listen(here, network.port)
         granted = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
@@ -67,22 +66,24 @@ class DatagramDriver:
         udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
         udp.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         udp.bind((address, port))
-        self._selector.register(udp, EVENT_READ, partial(self._read, udp))
+        inbox = Inbox(udp, self._transport.station.max_datagram)
+        self._selector.register(udp, EVENT_READ, partial(self._read, inbox))
         return udp
 
-    def _read(self, udp: socket.socket, now: float) -> Iterable[int]:
-        sources, batch = self._inbox.read(udp)
-        # Only after reading: a time from before a datagram came would pass for the least delay.
-        now = time.monotonic()
-        self._read_count += len(batch)
-        senders, unread = set(), iter(batch)
-        for source, alike in groupby(sources):
-            peer, datagrams = self._peers.get(source), list(islice(unread, len(list(alike))))
+    def _read(self, inbox: Inbox, _: float) -> Iterable[int]:
+        senders = set()
+        for source, datagrams, came in inbox.read():
+            # A wait for the CPU is no delay of the link's. It counts only when datagrams pile up,
+            # since their senders must then slow down.
+            waited = 0 if inbox.backlog > 2 * self._gathered else max(time.time() - came, 0)
+            now = time.monotonic()
+            self._read_count += len(datagrams)
+            peer = self._peers.get(source)
             if peer is None:
                 self._transport.station.drop("foreign", len(datagrams))
             else:
                 senders.add(peer)
-                self._transport.receive_all(datagrams, peer, now)
+                self._transport.receive_all(datagrams, peer, now, now - waited)
         return senders
 
     def _write(self, datagrams: Sequence[bytes], size: int, target: tuple[str, int]) -> None:

@@ -1,21 +1,25 @@
-"""Reads many datagrams in one system call, which the `socket` module cannot."""
+"""Reads many datagrams in one system call, with their times, which the `socket` module cannot."""
 
 import ctypes
 import mmap
 import socket
 import struct
 import sys
+from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 
-_DATAGRAMS_AT_ONCE = 256
+_AT_ONCE = 1024
 _SOCKADDR_BYTES = 16
+_SO_TIMESTAMPNS = 35
+_STAMP_BYTES = 32  # A cmsghdr, then seconds and nanoseconds.
 # The kernel's mmsghdr on 64-bit Linux.
 _MESSAGE = np.dtype(
     {
-        "names": ["name", "name_bytes", "vector", "vectors", "received"],
-        "formats": ["u8", "u4", "u8", "u8", "u4"],
-        "offsets": [0, 8, 16, 24, 56],
+        "names": ["name", "name_bytes", "vector", "vectors", "control", "control_bytes", "size"],
+        "formats": ["u8", "u4", "u8", "u8", "u8", "u8", "u4"],
+        "offsets": [0, 8, 16, 24, 32, 40, 56],
         "itemsize": 64,
     }
 )
@@ -35,20 +39,32 @@ def _rows_of(table: np.ndarray) -> range:
 
 
 class Inbox:
-    def __init__(self, longest: int) -> None:
-        self._room = mmap.mmap(-1, _DATAGRAMS_AT_ONCE * longest, mmap.MAP_PRIVATE)
+    def __init__(self, udp: socket.socket, longest: int) -> None:
+        udp.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+        self._descriptor = udp.fileno()
+        self.backlog = 0
+        """The datagrams read since the socket was last found empty."""
+        self._room = mmap.mmap(-1, _AT_ONCE * longest, mmap.MAP_PRIVATE)
         self._starts = range(0, len(self._room), longest)
-        self._names = np.zeros((_DATAGRAMS_AT_ONCE, _SOCKADDR_BYTES // 8), np.uint64)
+        self._names = np.zeros((_AT_ONCE, _SOCKADDR_BYTES // 8), np.uint64)
+        self._stamps = np.zeros((_AT_ONCE, _STAMP_BYTES // 8), np.int64)
         room = np.frombuffer(self._room, np.uint8).ctypes.data
         self._vectors = np.array([(room + start, longest) for start in self._starts], np.uint64)
-        messages = np.zeros(_DATAGRAMS_AT_ONCE, _MESSAGE)
+        messages = np.zeros(_AT_ONCE, _MESSAGE)
         messages["name"], messages["vector"] = _rows_of(self._names), _rows_of(self._vectors)
         messages["name_bytes"], messages["vectors"] = _SOCKADDR_BYTES, 1
-        self._messages, self._sizes = messages.ctypes.data, messages["received"]
+        messages["control"], messages["control_bytes"] = _rows_of(self._stamps), _STAMP_BYTES
+        self._messages, self._sizes = messages.ctypes.data, messages["size"]
 
-    def read(self, udp: socket.socket) -> tuple[list[int], list[bytes]]:
-        """The senders and the datagrams that are waiting, if any."""
-        got = _recvmmsg(udp.fileno(), self._messages, _DATAGRAMS_AT_ONCE, socket.MSG_DONTWAIT, None)
-        count, room = max(got, 0), self._room
-        places = zip(self._starts, self._sizes[:count].tolist(), strict=False)
-        return self._names[:count, 0].tolist(), [room[at : at + size] for at, size in places]
+    def read(self) -> Iterator[tuple[int, list[bytes], float]]:
+        """Each source's waiting datagrams, and when the last of them came, as `time.time`."""
+        got = _recvmmsg(self._descriptor, self._messages, _AT_ONCE, socket.MSG_DONTWAIT, None)
+        count, room, starts = max(got, 0), self._room, self._starts
+        self.backlog = count + (self.backlog if count == _AT_ONCE else 0)
+        sources, sizes = self._names[:count, 0].tolist(), self._sizes[:count].tolist()
+        by_source = sorted(range(count), key=sources.__getitem__)
+        for source, alike in groupby(by_source, sources.__getitem__):
+            places = list(alike)
+            *_, seconds, nanoseconds = self._stamps[places[-1]].tolist()
+            datagrams = [room[(at := starts[place]) : at + sizes[place]] for place in places]
+            yield source, datagrams, seconds + nanoseconds / 1e9

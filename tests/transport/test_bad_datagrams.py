@@ -2,6 +2,8 @@
 
 import struct
 import tracemalloc
+from collections import Counter
+from random import Random
 
 import pytest
 from hypothesis import Phase, given, settings
@@ -19,7 +21,7 @@ PACED = ["fountain", "broadcast", "fountain-stop", "arq"]
 
 
 def amid_a_transfer(transport):
-    """With all the datagrams that have reached a node so far."""
+    """With all the data packets that have reached a node so far."""
     seen = []
     net = VirtualNetwork(
         transport, LINK, tamper=lambda datagram, _: seen.append(datagram) or [datagram]
@@ -29,7 +31,7 @@ def amid_a_transfer(transport):
     net.run(1)
     net.send(SERVER, 2, MODEL, {0: b""})
     net.run(0.03)
-    return net, [datagram for datagram in seen if not datagram[0] & wire.IS_REPORT]
+    return net, [datagram for datagram in seen if datagram[0] == wire.Part.WHOLE]
 
 
 def finish(net):
@@ -62,6 +64,36 @@ def test_a_bad_datagram_is_dropped_and_counted(transport, spoil, reason):
     net.nodes[0].receive(spoil(seen), SERVER, net.now)
     assert drops - before == {reason: 1}
     finish(net)
+
+
+@pytest.mark.parametrize("transport", PACED)
+@pytest.mark.parametrize("seed", range(4))
+def test_datagrams_that_are_read_together_are_checked_like_single_ones(transport, seed):
+    random, spoiled = Random(seed), Counter()
+
+    def tamper(datagram, _):
+        if len(datagram) < 1000 or random.random() < 0.9:
+            return [datagram]
+        reason, bad = random.choice(
+            [
+                ("corrupt", datagram[:99] + bytes([datagram[99] ^ 1]) + datagram[100:]),
+                ("corrupt", datagram[: wire.HEAD.size]),
+                ("malformed", wire.seal(datagram[: wire.HEAD.size])),
+                ("malformed", wire.seal(datagram[:700])),
+                ("malformed", unknown_block(datagram)),
+            ]
+        )
+        spoiled[reason] += 1
+        return [datagram, bad]
+
+    net = VirtualNetwork(transport, LINK, seed=seed, tamper=tamper)
+    net.send(SERVER, 2, MODEL, {0: b""})
+    while (SERVER, 0, 2) not in net.arrivals:
+        net.stall(0, 0.02)
+    finish(net)
+    drops = net.nodes[0].station.drops
+    assert drops["corrupt"] == spoiled["corrupt"]
+    assert 0 < drops["malformed"] <= spoiled["malformed"]  # After the end, some are only stale.
 
 
 @pytest.mark.parametrize("transport", PACED)

@@ -81,6 +81,22 @@ def test_a_misleading_delay_causes_neither_a_flood_nor_a_crawl(change):
     assert sent <= 1.35 and time <= 1.8
 
 
+@pytest.mark.parametrize("rate", ["64kbit", "256kbit", "1Mbit"])
+@pytest.mark.parametrize(("loss", "seed"), [(0, 0), (0.7, 1), (0.7, 2)])
+def test_a_slow_link_is_learned_from_the_first_message(rate, loss, seed):
+    """The opening burst overflows its queue, which must not pass for the link's own loss.
+
+    Seed 2 loses all of the first greetings.
+    """
+    net = VirtualNetwork("fountain", LINK | {"rate": rate, "loss": loss}, seed=seed)
+    download(net, 1, 110_000)
+    overflowed = net.air.counters().downlink.overflowed
+    assert overflowed < (400 if seed == 2 else 80)
+    assert net.nodes[SERVER].estimate(0).loss < loss + 0.15
+    download(net, 2, 110_000)
+    assert net.air.counters().downlink.overflowed - overflowed < 0.1 * 77 / (1 - loss)
+
+
 def test_a_rate_that_falls_tenfold_is_followed():
     net = VirtualNetwork("fountain", LINK | {"schedule": [{"at": "10.46s", "rate": "5Mbit"}]})
     download(net, 1, 4 * MB)
@@ -176,7 +192,7 @@ def test_fountain_stop_sends_whole_bursts_and_waits_between_them():
     transport = {"name": "fountain-stop", "burst": 40, "timeout": "1s"}
     net = VirtualNetwork(transport, LINK)
     (seconds,), _ = download(net, 1, 100 * 1440 - 100)
-    bursts, rest = divmod(net.air.counters().downlink.packets - 100, 40)
+    bursts, rest = divmod(net.nodes[SERVER].details()["data_packets"] - 100, 40)
     assert rest == 0 and bursts == int(seconds) > 0
     assert net.air.counters().downlink.overflowed == 0
 
@@ -188,6 +204,18 @@ def test_short_messages_find_a_rate_that_has_come_back():
     net.run(60 - net.now)
     seconds = [download(net, message, 8000)[0][0] for message in range(1, 16)]
     assert median(seconds[-5:]) < 0.04
+
+
+def test_a_sender_that_waits_for_its_turn_asks_for_no_flood_of_reports():
+    net = VirtualNetwork("fountain", {"rate": "100Mbit"})
+    download(net, 0, MB)
+    before = net.air.counters().uplink.packets
+    net.send(SERVER, 1, bytes(MB), {0: b""})
+    turns = 0
+    while (SERVER, 0, 1) not in net.confirmed:
+        net.stall(SERVER, 0.2)
+        turns += 1
+    assert net.air.counters().uplink.packets - before < 5 * turns
 
 
 def test_a_starved_receiver_does_not_talk_the_rate_down():

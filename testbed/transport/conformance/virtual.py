@@ -5,7 +5,7 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from itertools import count
+from itertools import count, groupby
 from typing import Any
 
 from testbed.core.delivery import Buffer
@@ -94,8 +94,9 @@ class VirtualNetwork:
         """Runs while one node gets no CPU. It then reads all that has come."""
         self._unread[node] = []
         self.run(seconds)
-        for datagram, peer in self._unread.pop(node):
-            self.nodes[node].receive(datagram, peer, self.now)
+        for peer, alike in groupby(self._unread.pop(node), lambda unread: unread[1]):
+            datagrams = [datagram for datagram, _ in alike]
+            self.nodes[node].receive_all(datagrams, peer, self.now, self.now)
         self._serve(node)
 
     def is_idle(self) -> bool:

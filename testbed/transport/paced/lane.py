@@ -16,6 +16,7 @@ from testbed.transport.paced.wire import (
     PART_BITS,
     TO_EVERYONE,
     Report,
+    greeting,
     stamp_of,
     wrap,
 )
@@ -23,7 +24,9 @@ from testbed.transport.station import IP_UDP_BYTES
 
 OPEN_FLOWS = 32
 """Further flows wait for their turn, which bounds what a receiver must keep."""
+GREETINGS = 8
 _CATCH_UP = 0.004  # Seconds of sending that a late wake-up may make good.
+_CATCH_UP_A_LANE = 0.00025  # More for each lane that it takes turns with.
 _SHORTEST_REST = 0.0005  # Without it, a fast lane spins, with a few packets in each turn.
 _MOST_AT_ONCE = 128
 _TRUST = 1.2
@@ -63,6 +66,7 @@ class Lane:
         self._elect_at = 0.0
         self._free_at = self._last_at = self._last_slots = 0.0
         self._resting = True
+        self._greet_at, self._greeted_at = NEVER, -math.inf
         self.wake_at = NEVER
 
     def add(self, sender: Sender, now: float) -> None:
@@ -96,14 +100,22 @@ class Lane:
             if not sender.waiting:
                 del self._flows[key]
             self._finished(sender, peer)
+        if report.greeted or not self._flows:
+            self._greet_at = NEVER
+        elif now > self._greeted_at + 1.5 * pacer.round_trip:
+            # The round trip includes any hidden queue, so a pause that long empties it.
+            self._greet_at = min(self._greet_at, now + pacer.round_trip)
         if self._free_at > now + _CATCH_UP:  # The news may end a wait that silence began.
             self._free_at = min(self._free_at, self._last_at + self._last_slots / pacer.pace(now))
         self.wake_at = max(now, self._free_at) if self._flows else NEVER
         return True
 
-    def transmit(self, now: float) -> list[bytes]:
+    def transmit(self, now: float, busy_lanes: int) -> list[bytes]:
+        if self._greet_at != NEVER:
+            return self._greet_again(now)
         datagrams: list[bytes] = []
-        self._free_at = max(self._free_at, now - (0 if self._resting else _CATCH_UP))
+        catch_up = 0 if self._resting else _CATCH_UP + _CATCH_UP_A_LANE * (busy_lanes - 1)
+        self._free_at = max(self._free_at, now - catch_up)
         while self._free_at <= now and len(datagrams) < _MOST_AT_ONCE:
             flow = self._next_flow(now)
             self._resting = flow is None
@@ -113,6 +125,7 @@ class Lane:
             self._free_at = max(self._free_at, pacer.pause_until())
             if self._free_at > now:
                 break
+            pacer.note_turn(now)
             pace = pacer.pace(now)
             most = min(1 + int((now - self._free_at) * pace), _MOST_AT_ONCE)
             datagrams += self._wrap(flow.sender, flow.sender.take(most, self._log.next, now), now)
@@ -121,6 +134,14 @@ class Lane:
         is_behind = self._free_at <= now
         self.wake_at = self._free_at if is_behind else max(self._free_at, now + _SHORTEST_REST)
         return datagrams
+
+    def _greet_again(self, now: float) -> list[bytes]:
+        self.wake_at = max(self._greet_at, now)
+        if now < self._greet_at:
+            return []
+        self._greet_at, self._greeted_at, self._free_at = NEVER, now, now
+        self.pacers[self._leader].resume(now, _TRUST)
+        return [greeting(now)] * GREETINGS
 
     def _open_flows(self) -> list[_Flow]:
         return list(islice(self._flows.values(), OPEN_FLOWS))
@@ -153,7 +174,7 @@ class Lane:
     def _goodput(self, peer: int, now: float) -> float:
         pacer = self.pacers[peer]
         bonus = 1.5 if peer == self._leader else 1
-        return pacer.pace(now) * (1 - pacer.losses.usual.loss) * bonus
+        return min(pacer.pace(now), pacer.rate) * pacer.losses.proven_share * bonus
 
     def _probe(self, now: float) -> list[bytes]:
         """Nothing is owed, but the last packets or all reports about them may have been lost."""
@@ -177,9 +198,8 @@ class Lane:
         overdue_at = flow.sent_at + pacer.answer_time + pacer.delays.queue + 0.005
         overdue = max(flow.probed_at - overdue_at, 0)
         # The gaps widen slowly where loss is high, or not known yet.
-        usual = pacer.losses.usual
-        growth = max((usual.arrived / (usual.sent + 4)) ** 2, 0.1) / 3
-        growth /= math.sqrt(usual.burstiness)
+        growth = max(pacer.losses.proven_share**2, 0.1) / 3
+        growth /= math.sqrt(pacer.losses.usual.burstiness)
         gap = growth * (overdue + pacer.round_trip / 2 + 0.005)
         return max(overdue_at, flow.probed_at + min(gap, _LONGEST_PROBE_GAP))
 

@@ -7,6 +7,8 @@ _USUAL_ARRIVALS = 1500
 _RECENT_ARRIVALS = 48
 _MOST_LOSS = 0.97
 _SURELY_NO_OVERFLOW = 0.002
+_WEIGHT_IN_A_QUEUE = 0.05
+_WELL_FOUNDED = 50  # Arrivals. With fewer, even that weight would turn overflow into usual loss.
 _LONGEST_FADE = 256  # Packets. Beyond this it is an outage, which says nothing about loss.
 
 
@@ -42,6 +44,11 @@ class LossGauge:
         self.usual = Tally(_USUAL_ARRIVALS, sent=1, arrived=1)
         self.recent = Tally(_RECENT_ARRIVALS)
 
+    @property
+    def proven_share(self) -> float:
+        """Of the packets that arrive. It is low while few have been counted."""
+        return self.usual.arrived / (self.usual.sent + 4)
+
     def add(self, sent: int, arrived: int, gaps: int, delay: float, harmless: bool) -> None:
         """Packets that met a queue count for little, since it may have overflowed."""
         if delay < _SURELY_NO_OVERFLOW:
@@ -54,7 +61,8 @@ class LossGauge:
             self.usual.add(sent, arrived, gaps)
         else:
             credible = min(sent, 3 * (arrived + 1) / (1 - self.usual.loss))
-            self.usual.add(credible * 0.05, arrived * 0.05, gaps * 0.05)
+            weight = _WEIGHT_IN_A_QUEUE * min(self.usual.arrived / _WELL_FOUNDED, 1)
+            self.usual.add(credible * weight, arrived * weight, gaps * weight)
 
     def excess(self) -> float:
         """Standard deviations by which recent loss in a queue exceeds the usual loss."""

@@ -2,7 +2,7 @@
 
 import math
 
-from testbed.transport.paced.wire import IS_REPORT, WRAP, Report, ahead, stamp_of
+from testbed.transport.paced.wire import IS_REPORT, TO_EVERYONE, WRAP, Report, ahead, stamp_of
 
 _NO_QUEUE_IS_LONGER = 8_000_000  # Microseconds. The peer's clock must have jumped.
 _DISORDER_KEPT = 0.999
@@ -18,6 +18,12 @@ class Baseline:
 
     def __init__(self) -> None:
         self._least = 2**31
+        self.greeted = False
+
+    def greet(self, stamp: int, now: float) -> None:
+        """Takes a datagram that came with no data ahead of it."""
+        self.greeted = True
+        self.excess(stamp, now)
 
     def excess(self, stamp: int, now: float) -> int:
         delay = ahead(int(now * 1e6), stamp)
@@ -66,6 +72,8 @@ class Meter:
         return Report(
             kind=kind | IS_REPORT,
             done=done,
+            greeted=self._baseline.greeted
+            or bool(kind & TO_EVERYONE),  # A stream waits for nobody.
             message=message,
             serial=self._serial & WRAP,
             stamp=stamp_of(now),

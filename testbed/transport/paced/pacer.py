@@ -19,6 +19,7 @@ from testbed.transport.paced.wire import Report
 
 _FIRST_WINDOW = 24.0  # Slots that may go unanswered on a path that is not known.
 _FIRST_WINDOW_OF_ALL = 384.0  # Its clients may all share one queue.
+_GROWTH, _FIRST_GROWTH = 2, 4  # Slots more for each that is answered.
 _SHORT_SPELL = 48.0
 _FOLLOWER_PROBE = 1e-4
 _SHORTEST_CYCLE = 0.02
@@ -95,6 +96,11 @@ class Pacer:
         if self.delays.queue > self.delays.low:
             self._start_probing(_FOLLOWER_PROBE, now)
 
+    def note_turn(self, now: float) -> None:
+        """The lane is about to send. A silence is no sign of trouble if all was answered."""
+        if self._spell.answered == self._log.slots:
+            self._spell.heard_at = now
+
     def repeats(self, now: float) -> int:
         """The reports to ask for after the last packet. A silence may be a fade on their way."""
         overdue = (now - self._spell.heard_at) / self.answer_time - 1.5
@@ -113,7 +119,8 @@ class Pacer:
     def is_unanswered(self, now: float) -> bool:
         """Too much has gone out since the last news, or too long ago."""
         spell = self._spell
-        window = spell.window + 2 * (spell.answered - spell.slots_before)
+        growth = _FIRST_GROWTH if self._rates.is_guess else _GROWTH
+        window = spell.window + growth * (spell.answered - spell.slots_before)
         if self._log.slots - spell.answered > window:
             return True
         return now - spell.heard_at > max(4 * self.answer_time, _FADE_SECONDS)
@@ -123,8 +130,7 @@ class Pacer:
         spell, pace = self._spell, self.rate
         if self._drain is None:
             cycle = max(self.answer_time, _SHORTEST_CYCLE)
-            # At most twice the rate. The added quarter packet lets slow senders catch up.
-            pace += self.rate * min(self._probe / cycle, 1) + 0.25 / cycle
+            pace += self.rate * min(self._probe / cycle, 1)
         if self.is_unanswered(now):
             # Ever slower, down to a trickle that finds the end of a fade or an outage.
             quiet = now - spell.heard_at + self.round_trip
@@ -146,7 +152,8 @@ class Pacer:
         if self._seen is None or newest > self._seen.sequence:
             delays.read(report.queued / 1e6, slots - log.slots_through(newest - 1), self.rate)
             self._rates.time_round_trip(now - sent_at - held - delays.queue, self._seen is None)
-            self._learn(Sighting(report, newest, slots, sent_at, delays.queue), now)
+            if report.greeted:
+                self._learn(Sighting(report, newest, slots, sent_at, delays.queue), now)
         # What should have followed the newest packet by now, and has not, is lost.
         waited = held - (0.005 + delays.allowance + delays.queue / 2 + 1 / self.rate)
         return max(newest, log.last_within(sent_at + waited, slots + waited * self.rate))
@@ -162,7 +169,7 @@ class Pacer:
             return
         if not self._is_short():
             self._rates.forget_proof()
-        if spell.heard_at == spell.since and not was_cut_off:
+        if spell.answered == spell.slots_before and not was_cut_off:
             self._check_first_answer(seen, now)
         spell.heard_at, spell.answered, spell.empty_at = now, seen.slots, seen.sent_at + seen.queue
         answered = seen.slots - spell.slots_before
@@ -178,7 +185,9 @@ class Pacer:
             self._go_on_probing(seen, now)
         elif seen.queue < self.delays.low:
             self.delays.drained()
-            self._start_probing(max(self.delays.high - self.delays.low, self.round_trip / 30), now)
+            step = max(self.delays.high - self.delays.low, self.round_trip / 30)
+            slot = 1 / self.rate  # By adding a part of a packet, a slow sender can catch up.
+            self._start_probing(max(step + slot / 4, slot / 2), now)
         elif self._drain.review(seen, now):
             self._start_probing(max(self._probe, self.answer_time / 2), now)
 
@@ -186,10 +195,14 @@ class Pacer:
         return self._log.slots - self._spell.slots_before < _SHORT_SPELL
 
     def _check_first_answer(self, seen: Sighting, now: float) -> None:
-        """If it already tells of a queue, only what was sent so far counts as the rate."""
-        sent = self._log.slots - self._spell.slots_before
-        if seen.queue > self.delays.high and sent >= self._spell.window:
-            self._rates.set(min(self.rate, (sent + 1) / max(now - self._spell.since, 1e-3)))
+        """If it already tells of a queue, the rate is at most what has crossed, or was sent."""
+        spell = self._spell
+        sent = self._log.slots - spell.slots_before
+        if self._rates.is_guess and seen.queue > 2 * self.delays.high:
+            crossed = max(seen.slots - spell.slots_before, 1)
+            self._rates.set(min(self.rate, crossed / (seen.sent_at + seen.queue - spell.since)))
+        elif seen.queue > self.delays.high and sent >= spell.window:
+            self._rates.set(min(self.rate, (sent + 1) / max(now - spell.since, 1e-3)))
 
     def _is_outage(self, stretch: Stretch) -> bool:
         """It says nothing about the path's loss or rate."""

@@ -24,6 +24,8 @@ class RateGauge:
         self._recent: deque[Sighting] = deque()
         self._busy = False
         self._proven = 0.0
+        self.is_guess = True
+        """No queue has shown the link's own rate yet."""
 
     def restart(self) -> None:
         """No sample may span a time with nothing to send."""
@@ -92,4 +94,5 @@ class RateGauge:
         is_sure = sample.arriving_seconds > span and sample.arrived >= 3
         if is_sure and delays.lasting > 2 * delays.high and served < self.rate / 2:
             weight = 1
+        self.is_guess = False
         self.set(self.rate + (min(served, 2 * self.rate) - self.rate) * weight)

@@ -12,7 +12,7 @@ from testbed.transport.base import EVERYONE, NEVER, Datagrams, DatagramTransport
 from testbed.transport.body import MAX_BODY_BYTES, MIN_BODY_BYTES
 from testbed.transport.paced import wire
 from testbed.transport.paced.flows import Malformed, Receiver, Sender
-from testbed.transport.paced.lane import OPEN_FLOWS, Lane
+from testbed.transport.paced.lane import GREETINGS, OPEN_FLOWS, Lane
 from testbed.transport.paced.log import SendLog
 from testbed.transport.paced.loss import LossGauge
 from testbed.transport.paced.meter import Baseline, Meter
@@ -32,8 +32,8 @@ from testbed.transport.station import IP_UDP_BYTES, Station
 _FOLLOWERS_REPORT_RARER = 6
 _READ_PAUSE = 0.001
 _FOLLOWERS_READ_PAUSE = 0.008
-_MOST_GREETINGS = 8
 _DATAGRAMS_A_TURN = 256  # After these, the driver reads again and the clock is fresh.
+_LANE_COST = 16  # Serving a lane at all takes as long as this many datagrams.
 
 
 @dataclass(eq=False)
@@ -73,6 +73,7 @@ class PacedTransport(DatagramTransport):
         self._reporting: dict[_Inflow, None] = {}
         self._strangers: list[int] = []
         self._replies: list[Datagrams] = []
+        self._read_at = 0.0
         self._counts: Counter[str] = Counter()
 
     @abstractmethod
@@ -93,7 +94,8 @@ class PacedTransport(DatagramTransport):
     def start(self, destination: int, sender: Sender, now: float) -> None:
         """A recipient is confirmed once it has all the flows that were started for a message."""
         if destination not in self._lanes:
-            self._strangers += sender.waiting if destination != EVERYONE else ()
+            if destination != EVERYONE and not self._inflows[destination]:  # Reports greet too.
+                self._strangers.append(destination)
             mtu = self.station.max_datagram + IP_UDP_BYTES
             self._lanes[destination] = Lane(destination, mtu, self._new_pacer, self._flow_finished)
         self._flows_left.setdefault(sender.message, Counter()).update(sender.waiting)
@@ -134,11 +136,12 @@ class PacedTransport(DatagramTransport):
         except Malformed:
             self.station.drop("malformed")
 
-    def receive_all(self, datagrams: list[bytes], peer: int, now: float) -> None:
+    def receive_all(self, datagrams: list[bytes], peer: int, now: float, came: float) -> None:
+        self._read_at = now
         for _, (first, *alike) in groupby(datagrams, wire.head_of):
-            self.receive(first, peer, now)
-            if alike and not self._take_more_data(alike, peer, now):
-                super().receive_all(alike, peer, now)
+            self.receive(first, peer, came)
+            if alike and not self._take_more_data(alike, peer, came):
+                super().receive_all(alike, peer, came, came)
 
     def transmit(self, now: float) -> Iterator[Datagrams]:
         for inflow in [inflow for inflow in self._reporting if inflow.report_at <= now]:
@@ -159,10 +162,11 @@ class PacedTransport(DatagramTransport):
                     self.rest()
             elif lane.wake_at <= now and room > 0:
                 self._busy_lanes[destination] = self._busy_lanes.pop(destination)  # To the back.
-                datagrams = lane.transmit(now)
-                room -= len(datagrams)
+                datagrams = lane.transmit(now, len(self._busy_lanes))
+                room -= _LANE_COST + len(datagrams)
                 if datagrams:
-                    self._counts["data_packets"] += len(datagrams)
+                    greets = datagrams[0][0] == wire.GREETING_KIND
+                    self._counts["greetings" if greets else "data_packets"] += len(datagrams)
                     yield destination, datagrams
 
     def _new_pacer(self, log: SendLog, peer: int) -> Pacer:
@@ -178,22 +182,22 @@ class PacedTransport(DatagramTransport):
                 del self._flows_left[sender.message]
 
     def _greet(self, now: float) -> Iterator[Datagrams]:
-        """First packets to many peers queue behind each other, and would spoil their baselines."""
+        """A first packet that has met a queue would pass that queue off as distance."""
         peers, self._strangers = self._strangers, []
-        greeting = wire.seal(wire.GREETING.pack(wire.GREETING_KIND, wire.stamp_of(now)))
-        for _ in range(min(len(peers) // 3, _MOST_GREETINGS)):
-            yield from ((peer, [greeting]) for peer in peers)
+        self._counts["greetings"] += GREETINGS * len(peers)
+        for count in (2, GREETINGS - 2):  # So that few wait behind those for other peers.
+            yield from ((peer, [wire.greeting(now)] * count) for peer in peers)
 
     def _take_greeting(self, datagram: bytes, peer: int, now: float) -> None:
         if len(datagram) != wire.GREETING.size + wire.CRC_BYTES:
             raise Malformed
-        self._baselines[peer].excess(wire.GREETING.unpack_from(datagram)[1], now)
+        self._baselines[peer].greet(wire.GREETING.unpack_from(datagram)[1], now)
 
     def _take_report(self, datagram: bytes, peer: int, now: float) -> None:
         if len(datagram) < wire.REPORT_OVERHEAD:
             raise Malformed
         report, status = Report.unpack(datagram)
-        self._baselines[peer].excess(report.stamp, now)
+        self._baselines[peer].greet(report.stamp, now)
         destination = EVERYONE if report.kind & TO_EVERYONE else peer
         lane = self._lanes.get(destination)
         if lane and lane.hear(peer, report, status, now):
@@ -227,12 +231,9 @@ class PacedTransport(DatagramTransport):
             if inflow not in self._reporting:
                 self._reporting[inflow] = None
                 inflow.report_at = max(inflow.report_at, now)
-        if receiver.body is not None:
-            self._complete(inflow, receiver.body, now)
-        if inflow.done:  # Losing this news delays no delivery, and a probe will ask again.
-            inflow.repeats //= 3
+        self._see_if_done(inflow, now)
         if status is not None:
-            self._reply(inflow, status, now)
+            self._reply(inflow, status, max(now, self._read_at))
 
     def _take_more_data(self, datagrams: list[bytes], peer: int, now: float) -> bool:
         """They repeat the head of one that was just taken. False if each needs its own look."""
@@ -249,9 +250,7 @@ class PacedTransport(DatagramTransport):
             return False
         for sequence, stamp in wire.numbering_of(datagrams):
             inflow.meter.record(sequence, stamp, now)
-        if inflow.receiver.body is not None:
-            self._complete(inflow, inflow.receiver.body, now)
-            inflow.repeats //= 3
+        self._see_if_done(inflow, now)
         return True
 
     def _open_inflow(self, peer: int, kind: int, message: int, size: int, behind: int) -> _Inflow:
@@ -273,12 +272,15 @@ class PacedTransport(DatagramTransport):
         inflows[message, kind] = _Inflow(peer, kind, message, size, meter, receiver, done)
         return inflows[message, kind]
 
-    def _complete(self, inflow: _Inflow, body: Spool, now: float) -> None:
-        part = Part(inflow.kind & ~TO_EVERYONE)
-        self._completed.add((inflow.peer, inflow.message, part))
-        inflow.done, inflow.receiver, inflow.report_at = True, self.late_receiver(), now
-        self.read_pause = 0.0
-        self.completed(inflow.peer, inflow.message, part, body)
+    def _see_if_done(self, inflow: _Inflow, now: float) -> None:
+        if (body := inflow.receiver.body) is not None:
+            part = Part(inflow.kind & ~TO_EVERYONE)
+            self._completed.add((inflow.peer, inflow.message, part))
+            inflow.done, inflow.receiver, inflow.report_at = True, self.late_receiver(), now
+            self.read_pause = 0.0
+            self.completed(inflow.peer, inflow.message, part, body)
+        if inflow.done:  # Losing this news delays no delivery, and a probe will ask again.
+            inflow.repeats //= 3
 
     def _reply(self, inflow: _Inflow, status: bytes, now: float) -> None:
         report = inflow.meter.report(inflow.kind, inflow.message, inflow.done, now)

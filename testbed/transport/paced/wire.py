@@ -38,7 +38,7 @@ WRAP = 2**32 - 1
 
 GREETING = struct.Struct("<BI")  # kind, stamp
 
-_REPORT = struct.Struct("<B?IIIIIIIII")
+_REPORT = struct.Struct("<B??IIIIIIIII")
 REPORT_OVERHEAD = _REPORT.size + CRC_BYTES
 _CRC_RESIDUE = 0x2144DF1C
 
@@ -54,6 +54,8 @@ class Report(NamedTuple):
 
     kind: int
     done: bool
+    greeted: bool
+    """If not, even the fastest packet so far may have met a full queue."""
     message: int
     serial: int
     stamp: int
@@ -81,6 +83,10 @@ class Report(NamedTuple):
 def seal(content: bytes) -> bytes:
     """UDP's own checksum is too weak: one wrong symbol silently spoils a whole block."""
     return content + _CRC.pack(crc32(content))
+
+
+def greeting(now: float) -> bytes:
+    return seal(GREETING.pack(GREETING_KIND, stamp_of(now)))
 
 
 def wrap(head: bytes, first: int, stamp: int, payloads: Iterable[bytes]) -> list[bytes]:
