@@ -10,10 +10,9 @@ from selectors import EVENT_READ, BaseSelector
 
 from testbed.core.nodes import SERVER
 from testbed.transport.base import EVERYONE, DatagramTransport, Network
-from testbed.transport.inbox import Inbox, source_key
+from testbed.transport.inbox import KERNEL_OVERHEAD, Inbox, source_key
 
 _BUFFER_BYTES = 8 << 20  # The kernel grants what net.core.rmem_max allows.
-_GATHERED_SHARE = 0.15  # Of the socket buffer, in which a datagram counts for twice its size.
 _TIMER_TICK = 0.001  # The selector would wait this much too long in any case.
 _UDP_SEGMENT = 103
 _MAX_SEGMENTS = 64
@@ -31,8 +30,8 @@ class DatagramDriver:
         self._targets[EVERYONE] = (network.group, network.port)
         self._read_count, self._paused_at = 0, 0.0
         self._socket = self._listen(here, network.port)
-        granted = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
-        self._gathered = _GATHERED_SHARE * granted / station.max_datagram
+        self._granted = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
+        self._gathered = self._granted / 4 / (station.max_datagram + KERNEL_OVERHEAD)
         if transport.multicast and station.node == SERVER:
             self._socket.setsockopt(socket.SOL_IP, socket.IP_MULTICAST_IF, socket.inet_aton(here))
         elif transport.multicast:
@@ -75,15 +74,15 @@ class DatagramDriver:
         for source, datagrams, came in inbox.read():
             # A wait for the CPU is no delay of the link's. It counts only when datagrams pile up,
             # since their senders must then slow down.
-            waited = 0 if inbox.backlog > 2 * self._gathered else max(time.time() - came, 0)
             now = time.monotonic()
+            dated = now if inbox.backlog > self._granted / 2 else min(came, now)
             self._read_count += len(datagrams)
             peer = self._peers.get(source)
             if peer is None:
                 self._transport.station.drop("foreign", len(datagrams))
             else:
                 senders.add(peer)
-                self._transport.receive_all(datagrams, peer, now, now - waited)
+                self._transport.receive_all(datagrams, peer, now, dated)
         return senders
 
     def _write(self, datagrams: Sequence[bytes], size: int, target: tuple[str, int]) -> None:

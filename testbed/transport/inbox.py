@@ -1,15 +1,20 @@
 """Reads many datagrams in one system call, with their times, which the `socket` module cannot."""
 
 import ctypes
+import errno
 import mmap
+import os
 import socket
 import struct
 import sys
+import time
 from collections.abc import Iterator
 from itertools import groupby
 
 import numpy as np
 
+KERNEL_OVERHEAD = 830
+"""About the bytes that a datagram takes in a socket's buffer, besides its own."""
 _AT_ONCE = 1024
 _SOCKADDR_BYTES = 16
 _SO_TIMESTAMPNS = 35
@@ -23,7 +28,7 @@ _MESSAGE = np.dtype(
         "itemsize": 64,
     }
 )
-_recvmmsg = ctypes.CDLL(None).recvmmsg
+_recvmmsg = ctypes.CDLL(None, use_errno=True).recvmmsg
 _recvmmsg.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_uint, ctypes.c_int, ctypes.c_void_p]
 
 
@@ -43,7 +48,8 @@ class Inbox:
         udp.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
         self._descriptor = udp.fileno()
         self.backlog = 0
-        """The datagrams read since the socket was last found empty."""
+        """The buffer space of what was read since the socket was last found empty."""
+        self._empty_at = time.monotonic()
         self._room = mmap.mmap(-1, _AT_ONCE * longest, mmap.MAP_PRIVATE)
         self._starts = range(0, len(self._room), longest)
         self._names = np.zeros((_AT_ONCE, _SOCKADDR_BYTES // 8), np.uint64)
@@ -57,14 +63,24 @@ class Inbox:
         self._messages, self._sizes = messages.ctypes.data, messages["size"]
 
     def read(self) -> Iterator[tuple[int, list[bytes], float]]:
-        """Each source's waiting datagrams, and when the last of them came, as `time.time`."""
-        got = _recvmmsg(self._descriptor, self._messages, _AT_ONCE, socket.MSG_DONTWAIT, None)
-        count, room, starts = max(got, 0), self._room, self._starts
-        self.backlog = count + (self.backlog if count == _AT_ONCE else 0)
+        """Each source's waiting datagrams, and when the last of them came, as `time.monotonic`."""
+        now = time.monotonic()
+        earliest, wall_clock_lead = self._empty_at, time.time() - now
+        count, room, starts = self._receive(), self._room, self._starts
         sources, sizes = self._names[:count, 0].tolist(), self._sizes[:count].tolist()
+        self.backlog += sum(sizes) + count * KERNEL_OVERHEAD
         by_source = sorted(range(count), key=sources.__getitem__)
         for source, alike in groupby(by_source, sources.__getitem__):
             places = list(alike)
-            *_, seconds, nanoseconds = self._stamps[places[-1]].tolist()
             datagrams = [room[(at := starts[place]) : at + sizes[place]] for place in places]
-            yield source, datagrams, seconds + nanoseconds / 1e9
+            # The stamp is on the wall clock, which may be set at any time.
+            *_, seconds, nanoseconds = self._stamps[places[-1]].tolist()
+            yield source, datagrams, max(seconds - wall_clock_lead + nanoseconds / 1e9, earliest)
+        if count < _AT_ONCE:
+            self.backlog, self._empty_at = 0, now
+
+    def _receive(self) -> int:
+        count = _recvmmsg(self._descriptor, self._messages, _AT_ONCE, socket.MSG_DONTWAIT, None)
+        if count < 0 and (number := ctypes.get_errno()) != errno.EAGAIN:
+            raise OSError(number, os.strerror(number))
+        return max(int(count), 0)

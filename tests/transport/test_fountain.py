@@ -97,6 +97,19 @@ def test_a_slow_link_is_learned_from_the_first_message(rate, loss, seed):
     assert net.air.counters().downlink.overflowed - overflowed < 0.1 * 77 / (1 - loss)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_jitter_does_not_talk_short_messages_down(seed):
+    net = VirtualNetwork("fountain", LINK | {"delay": "50ms", "jitter": "20ms"}, seed=seed)
+    seconds = [download(net, message, 110_000)[0][0] for message in range(6)]
+    assert median(seconds[1:]) < 3 * (8 * 110_000 / 0.7 / 50e6 + 0.05)
+
+
+def test_loss_that_rises_amid_jitter_is_not_taken_for_overflow():
+    schedule = [{"at": "0s", "loss": 0}, {"at": "1500ms", "loss": 0.3}]
+    change = {"rate": "12Mbit", "delay": "35ms", "jitter": "10ms", "schedule": schedule}
+    assert factors(MB, rounds=5, **change)[1] <= 1.5
+
+
 def test_a_rate_that_falls_tenfold_is_followed():
     net = VirtualNetwork("fountain", LINK | {"schedule": [{"at": "10.46s", "rate": "5Mbit"}]})
     download(net, 1, 4 * MB)

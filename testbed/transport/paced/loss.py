@@ -1,7 +1,7 @@
 """How much a path loses, how bursty that is, and whether the sender is to blame."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 _USUAL_ARRIVALS = 1500
 _RECENT_ARRIVALS = 48
@@ -57,7 +57,8 @@ class LossGauge:
             self.recent.add(sent, arrived, gaps)
         if sent - arrived > _LONGEST_FADE * max(gaps, 1):
             return
-        if delay < _SURELY_NO_OVERFLOW or (harmless and self.excess() < 1.5):
+        is_plausible = self.usual.arrived < _WELL_FOUNDED or self.excess() < 1.5
+        if delay < _SURELY_NO_OVERFLOW or (harmless and is_plausible):
             self.usual.add(sent, arrived, gaps)
         else:
             credible = min(sent, 3 * (arrived + 1) / (1 - self.usual.loss))
@@ -88,6 +89,10 @@ class LossGauge:
         spread = deviations * math.sqrt(loss * share * burstiness * doubt)
         root = (spread + math.sqrt(spread**2 + 4 * share * (arrivals - 0.5))) / (2 * share)
         return math.ceil(root**2)
+
+    def adopt_recent(self) -> None:
+        """What passed for overflow is the path's own loss, which has risen."""
+        self.usual = replace(self.recent, memory=_USUAL_ARRIVALS)
 
     def forget_recent(self) -> None:
         self.recent = Tally(_RECENT_ARRIVALS)

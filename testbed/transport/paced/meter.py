@@ -2,6 +2,7 @@
 
 import math
 
+from testbed.transport.paced.jitter import JitterGauge
 from testbed.transport.paced.wire import IS_REPORT, TO_EVERYONE, WRAP, Report, ahead, stamp_of
 
 _NO_QUEUE_IS_LONGER = 8_000_000  # Microseconds. The peer's clock must have jumped.
@@ -19,11 +20,12 @@ class Baseline:
     def __init__(self) -> None:
         self._least = 2**31
         self.greeted = False
+        self.jitter = JitterGauge()
 
-    def greet(self, stamp: int, now: float) -> None:
+    def greet(self, stamp: int, now: float) -> int:
         """Takes a datagram that came with no data ahead of it."""
         self.greeted = True
-        self.excess(stamp, now)
+        return self.excess(stamp, now)
 
     def excess(self, stamp: int, now: float) -> int:
         delay = ahead(int(now * 1e6), stamp)
@@ -69,11 +71,11 @@ class Meter:
     def report(self, kind: int, message: int, done: bool, now: float) -> Report:
         self._serial += 1
         self._reported = True
+        is_stream = bool(kind & TO_EVERYONE)
         return Report(
             kind=kind | IS_REPORT,
             done=done,
-            greeted=self._baseline.greeted
-            or bool(kind & TO_EVERYONE),  # A stream waits for nobody.
+            greeted=self._baseline.greeted or is_stream,  # A stream waits for nobody.
             message=message,
             serial=self._serial & WRAP,
             stamp=stamp_of(now),
@@ -83,4 +85,5 @@ class Meter:
             gaps=self._gaps & WRAP,
             eased=self._eased & WRAP,
             queued=max(self._queued - int(self._disorder), 0),
+            jitter=self._baseline.jitter.known_spread,
         )

@@ -11,15 +11,17 @@ from dataclasses import dataclass
 from testbed.transport.paced.delay import QueueGauge
 from testbed.transport.paced.drain import Drain
 from testbed.transport.paced.feedback import Feedback
+from testbed.transport.paced.jitter import JitterGauge
 from testbed.transport.paced.log import SendLog
 from testbed.transport.paced.loss import LossGauge
 from testbed.transport.paced.rate import RateGauge
 from testbed.transport.paced.sighting import Sighting, Stretch
-from testbed.transport.paced.wire import Report
+from testbed.transport.paced.wire import UNKNOWN, Report
 
 _FIRST_WINDOW = 24.0  # Slots that may go unanswered on a path that is not known.
 _FIRST_WINDOW_OF_ALL = 384.0  # Its clients may all share one queue.
 _GROWTH, _FIRST_GROWTH = 2, 4  # Slots more for each that is answered.
+_MOST_JITTER = 0.08
 _SHORT_SPELL = 48.0
 _FOLLOWER_PROBE = 1e-4
 _SHORTEST_CYCLE = 0.02
@@ -44,18 +46,22 @@ class _Spell:
 
 
 class Pacer:
-    def __init__(self, log: SendLog, losses: LossGauge, clients: int) -> None:
+    def __init__(
+        self, log: SendLog, losses: LossGauge, way_back: JitterGauge, clients: int
+    ) -> None:
         self._first_window = max(min(_FIRST_WINDOW, _FIRST_WINDOW_OF_ALL / clients), 4)
         self._log = log
         self.losses = losses
         self.delays = QueueGauge()
         self.feedback = Feedback()
         self._rates = RateGauge(self.delays, self.losses, clients)
+        self._way_back = way_back
         self._seen: Sighting | None = None
         self._mean_rate = 0.0
         self._drain: Drain | None = None
         self._probe = 1.0  # Seconds of queue to add in a round trip.
         self._probe_since = 0.0
+        self._goodput_before_cuts = 0.0
         self._spell = _Spell(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
     @property
@@ -148,6 +154,10 @@ class Pacer:
             self._seen = None
             self._rates.restart()
         self.feedback.add(report, now)
+        # Until the peer knows this way's jitter, that of the way back is the best guess.
+        spread = self._way_back.spread if report.jitter == UNKNOWN else report.jitter
+        if delays.expect_jitter(min(spread / 1e6, 1)):
+            self._start_probing(max(self._probe, self.answer_time), now)
         sent_at, slots, held = log.time_of(newest), log.slots_through(newest), report.held / 1e6
         if self._seen is None or newest > self._seen.sequence:
             delays.read(report.queued / 1e6, slots - log.slots_through(newest - 1), self.rate)
@@ -198,7 +208,7 @@ class Pacer:
         """If it already tells of a queue, the rate is at most what has crossed, or was sent."""
         spell = self._spell
         sent = self._log.slots - spell.slots_before
-        if self._rates.is_guess and seen.queue > 2 * self.delays.high:
+        if self._rates.is_guess and seen.queue > min(1.5 * self.round_trip + 0.01, _MOST_JITTER):
             crossed = max(seen.slots - spell.slots_before, 1)
             self._rates.set(min(self.rate, crossed / (seen.sent_at + seen.queue - spell.since)))
         elif seen.queue > self.delays.high and sent >= spell.window:
@@ -228,11 +238,26 @@ class Pacer:
     def _go_on_probing(self, seen: Sighting, now: float) -> None:
         losses, delays = self.losses, self.delays
         delays.set_marks(self.rate)
+        if losses.recent.arrived > 40 and losses.excess() < 1:
+            self._goodput_before_cuts = 0.0
         if losses.recent.arrived > 6 and losses.excess() > _OVERFLOW_DEVIATIONS:
-            self._rates.set(self.rate * 0.9 * (1 - losses.recent.loss) / (1 - losses.usual.loss))
-            delays.overflowed()
-            self._drain = Drain(self._rates, delays, losses, now)
+            self._meet_excess_loss(seen, now)
         elif delays.lasting > delays.high:
             self._drain = Drain(self._rates, delays, losses, now)
         elif seen.queue < delays.low and seen.sent_at > self._probe_since:
             self._probe, self._probe_since = min(2 * self._probe, 10), now
+
+    def _meet_excess_loss(self, seen: Sighting, now: float) -> None:
+        """Jitter may hide a full queue, but not on a link that has just delivered far more."""
+        losses, delays = self.losses, self.delays
+        goodput = self.rate * (1 - losses.recent.loss)
+        if delays.jitter and seen.queue < delays.low and goodput < self._goodput_before_cuts / 2:
+            losses.adopt_recent()
+            delays.never_overflowed()
+            self._goodput_before_cuts = 0.0
+            self._start_probing(self.answer_time, now)
+        else:
+            self._goodput_before_cuts = max(self._goodput_before_cuts, goodput)
+            self._rates.set(self.rate * 0.9 * (1 - losses.recent.loss) / (1 - losses.usual.loss))
+            delays.overflowed()
+            self._drain = Drain(self._rates, delays, losses, now)

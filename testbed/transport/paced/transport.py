@@ -170,7 +170,7 @@ class PacedTransport(DatagramTransport):
                     yield destination, datagrams
 
     def _new_pacer(self, log: SendLog, peer: int) -> Pacer:
-        return Pacer(log, self._losses[peer], self.station.clients)
+        return Pacer(log, self._losses[peer], self._baselines[peer].jitter, self.station.clients)
 
     def _flow_finished(self, sender: Sender, peer: int) -> None:
         left = self._flows_left[sender.message]
@@ -197,7 +197,8 @@ class PacedTransport(DatagramTransport):
         if len(datagram) < wire.REPORT_OVERHEAD:
             raise Malformed
         report, status = Report.unpack(datagram)
-        self._baselines[peer].greet(report.stamp, now)
+        baseline = self._baselines[peer]
+        baseline.jitter.read(report.stamp, baseline.greet(report.stamp, now))
         destination = EVERYONE if report.kind & TO_EVERYONE else peer
         lane = self._lanes.get(destination)
         if lane and lane.hear(peer, report, status, now):

@@ -34,11 +34,12 @@ _CRC = struct.Struct("<I")
 CRC_BYTES = _CRC.size
 DATA_OVERHEAD = DATA.size + CRC_BYTES
 FAR_BEHIND = 255
+UNKNOWN = -1
 WRAP = 2**32 - 1
 
 GREETING = struct.Struct("<BI")  # kind, stamp
 
-_REPORT = struct.Struct("<B??IIIIIIIII")
+_REPORT = struct.Struct("<B??IIIIIIIIIi")
 REPORT_OVERHEAD = _REPORT.size + CRC_BYTES
 _CRC_RESIDUE = 0x2144DF1C
 
@@ -70,6 +71,8 @@ class Report(NamedTuple):
     """Microseconds by which packets were faster than the one before."""
     queued: int
     """Microseconds by which recent packets were slower than the fastest ever."""
+    jitter: int
+    """Microseconds by which the sender's own reports varied on their way, or UNKNOWN."""
 
     def pack(self, status: bytes) -> bytes:
         return seal(_REPORT.pack(*self) + status)
