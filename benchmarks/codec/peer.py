@@ -1,9 +1,16 @@
 """The `nncodec` package as an outside codec: `codec: benchmarks.codec.peer:NNCodec`.
 
 Install it with `pip install --no-deps nncodec==2.1.3`.
+
+Its temporal contexts come from the sender's own earlier differences, so unlike other codecs it
+keeps state. Each difference must therefore arrive, and in order: use it on a link that loses no
+message.
 """
 
+import copy
+import secrets
 import sys
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cache
 from types import ModuleType
@@ -13,10 +20,11 @@ from unittest.mock import MagicMock
 import numpy as np
 from pydantic import Field
 
-from testbed.codec.base import Codec, Coded, Context, Floats, Shape
+from testbed.codec.base import Codec, Coded, Context, Floats, Shape, StreamError
 from testbed.core.settings import Settings
 
 _WHOLE_MODEL_QP = -38
+_SENDER_BYTES = 3
 
 
 @cache
@@ -29,6 +37,15 @@ def library() -> ModuleType:
     return nnc
 
 
+def _empty_history() -> dict[str, Any]:
+    """The arguments in which `nncodec` keeps a sender's past, for `tca` and for `hdsp`."""
+    library()
+    from nncodec.nnc_core.hdsp.hdsp_tool import HdspTool
+
+    last = {"parameters": {}, "parameter_id": {}, "put_node_depth": {}, "device_id": 0}
+    return {"approx_param_base": last, "hdsp_tool": HdspTool(True)}
+
+
 class NNCodec(Codec):
     """With the settings that give it its fewest bytes for an error."""
 
@@ -37,10 +54,20 @@ class NNCodec(Codec):
         """The step size."""
         nonweight_qp: int | None = None
         """The step size for vectors. By default `qp`."""
+        opt_qp: bool = False
+        """Finer steps for smaller layers."""
         use_dq: bool = True
         """Trellis-coded quantisation."""
         lambda_scale: float = Field(0.75, ge=0)
         """The weight of bits against error."""
+        tca: bool = True
+        """Temporal contexts, in each message that they make smaller."""
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._sender = secrets.token_bytes(_SENDER_BYTES)
+        self._histories: defaultdict[object, dict[str, Any]] = defaultdict(_empty_history)
+        self._counts: Counter[bytes] = Counter()
 
     def warm_up(self) -> None:
         library()
@@ -61,16 +88,41 @@ class NNCodec(Codec):
         return bytes(stream)
 
     def encode(self, arrays: Mapping[str, Floats], context: Context) -> Coded:
-        gentle = {"qp": min(self.options.qp, _WHOLE_MODEL_QP), "nonweight_qp": -75}
-        data = self.compress(arrays, **(gentle if context.kind == "model" else {}))
         shapes = {name: array.shape for name, array in arrays.items()}
+        if context.base:
+            history = self._histories[self._sender, *shapes.items()]
+            streams = (
+                self.compress(arrays, compress_differences=True, tca=tca, **copy.deepcopy(history))
+                for tca in sorted({False, self.options.tca})
+            )
+            data = self._next_label(self._sender) + min(streams, key=len)
+        elif context.kind == "model":
+            data = self.compress(arrays, qp=min(self.options.qp, _WHOLE_MODEL_QP), nonweight_qp=-75)
+        else:
+            data = self.compress(arrays)
+        # Decoding is also what advances a history, so the two ends cannot advance it differently.
         return Coded(data, self.decode(memoryview(data), shapes, context))
 
     def decode(
         self, data: memoryview, shapes: Mapping[str, Shape], context: Context
     ) -> Mapping[str, Floats]:
-        arrays = library().decompress(bytearray(data))
+        history = {}
+        if context.base:
+            sender = bytes(data[:_SENDER_BYTES])
+            label = self._next_label(sender)
+            if data[: len(label)] != label:
+                raise StreamError("nncodec missed a message, which its temporal contexts need.")
+            self._counts[sender] += 1
+            history, data = self._histories[sender, *shapes.items()], data[len(label) :]
+        # It advances the history of `hdsp` only if it is asked for the stream's syntax too.
+        arrays, _ = library().decompress(
+            bytearray(data), update_base_param=True, return_hls=True, **history
+        )
+        # A difference leaves out the arrays that were rounded to zero.
         return {
-            name: np.asarray(arrays[str(index)], np.float32).reshape(shape)
+            name: np.asarray(arrays.get(str(index), np.zeros(shape)), np.float32).reshape(shape)
             for index, (name, shape) in enumerate(shapes.items())
         }
+
+    def _next_label(self, sender: bytes) -> bytes:
+        return sender + bytes([self._counts[sender] % 256])
