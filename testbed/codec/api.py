@@ -49,7 +49,13 @@ def decode(
                 "If the stream is not damaged and you trust that codec, name it."
             )
     arrays = stream.unpack(build(_choose(codec)), data, context or Context()).arrays
-    return {name: np.require(array, requirements=["A", "W", "O"]) for name, array in arrays.items()}
+    stream_bytes = np.frombuffer(data, np.uint8)
+    return {
+        name: array.copy()
+        if np.may_share_memory(array, stream_bytes)
+        else np.require(array, requirements=["A", "W"])
+        for name, array in arrays.items()
+    }
 
 
 def pack(

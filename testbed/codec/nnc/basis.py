@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack, qr
 
 from testbed.codec.base import Floats
-from testbed.codec.nnc.linear import PANEL, make_mirrors, reflect
 
 MOST_MIRRORS = 128
 LOOK_BACK = 3
@@ -96,19 +95,6 @@ def find_families(sheets: dict[int, tuple[Floats, float]]) -> list[Family]:
     for family in recent:
         family.solve()
     return families
-
-
-class Basis:
-    def __init__(self, levels: Floats) -> None:
-        """From quantised directions, as both ends hold them."""
-        rank, side = levels.shape
-        self._mirrors = np.zeros((rank, side + -side % 4), np.float32)
-        self._mirrors[:, :side] = levels
-        make_mirrors(self._mirrors)
-
-    def apply(self, sheet: Floats, backward: bool = False) -> None:
-        work = np.zeros((self._mirrors.shape[1] + 2, PANEL), np.float32)
-        reflect(self._mirrors, sheet, backward, work)
 
 
 def _off_diagonal_dot(first: NDArray[np.float64], second: NDArray[np.float64]) -> float:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from testbed.codec.base import Context, Floats, Shape, StreamError
-from testbed.codec.nnc.basis import LOOK_BACK, MOST_MIRRORS, Basis
+from testbed.codec.nnc.basis import LOOK_BACK, MOST_MIRRORS
 from testbed.codec.nnc.coder import Decoder, NumberReader
+from testbed.codec.nnc.mirrors import Basis
 from testbed.codec.nnc.syntax import STEP_LIMIT, Plan, Sheet, Tools
 
 

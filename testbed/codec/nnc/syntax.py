@@ -16,9 +16,9 @@ from itertools import zip_longest
 import numpy as np
 
 from testbed.codec.base import Arrays, Floats, Shape
-from testbed.codec.nnc.basis import Basis
 from testbed.codec.nnc.history import Past, recall
 from testbed.codec.nnc.linear import rescale
+from testbed.codec.nnc.mirrors import Basis
 from testbed.codec.nnc.rows import NO_CLUES, Clues, Style
 from testbed.codec.nnc.sheets import Form, form_of
 from testbed.codec.nnc.tables import BASIS, MATRIX, VECTOR
