@@ -1,17 +1,13 @@
-"""A line of the benchmark's verdict."""
+"""Where the benchmark writes, and the tables that lie behind its figures."""
 
+import re
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 
 FOLDER = Path("results", "bench-codec")
 
 
-class Result(NamedTuple):
-    check: str
-    measured: str
-    target: str = ""
-    met: bool | None = None
-    table: pd.DataFrame | None = None
-    """What lies behind the figure."""
+def show(title: str, table: pd.DataFrame) -> None:
+    print(f"\n{title}\n{table.round(4).to_string()}\n", flush=True)
+    table.to_csv(FOLDER / f"{re.sub('[^a-z0-9]+', '-', title)}.csv")

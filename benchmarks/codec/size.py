@@ -9,7 +9,8 @@ import pandas as pd
 
 from benchmarks.codec import updates
 from benchmarks.codec.peer import NNCodec
-from benchmarks.codec.results import Result
+from benchmarks.codec.results import show
+from benchmarks.table import Result
 from testbed.codec import api
 from testbed.codec.base import Context, Floats
 from testbed.codec.measure import relative_error
@@ -70,5 +71,6 @@ def _compare(
             table.loc[name, error] = len(data) / theirs
     mean, worst = math.exp(np.log(table).mean(axis=None)), table.max(axis=None)
     table.loc["geometric mean"] = np.exp(np.log(table).mean())
-    yield Result(f"{label}: bytes over the peer's", f"{mean:.3f}", "<= 0.70", mean <= 0.70, table)
+    show(label, table)
+    yield Result(f"{label}: bytes over the peer's", f"{mean:.3f}", "<= 0.70", mean <= 0.70)
     yield Result(f"{label}: the worst point", f"{worst:.3f}", "<= 0.95", worst <= 0.95)

@@ -3,7 +3,6 @@
 Our encoder is given an error and must find its step. The peer is told the step.
 """
 
-import math
 import os
 import subprocess
 import sys
@@ -13,6 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import geometric_mean
 from typing import TypeVar
 
 import pandas as pd
@@ -20,7 +20,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.codec import made_up
 from benchmarks.codec.peer import NNCodec
-from benchmarks.codec.results import Result
+from benchmarks.codec.results import show
+from benchmarks.table import Result
 from testbed.codec import api
 from testbed.codec.base import Context, Floats
 from testbed.codec.measure import relative_error
@@ -41,14 +42,11 @@ def speed() -> Iterator[Result]:
     with threadpool_limits(1):
         rows = {name: _race(update, size.qp_of_rms(update) - 3) for name, update in inputs.items()}
     table = pd.DataFrame.from_dict(rows, orient="index")
+    show("speed", table)
     for work, target in (("encode", 5), ("decode", 1)):
-        times = table[f"{work} times"] = table[work] / table[f"peer {work}"]
-        mean = math.prod(times) ** (1 / len(times))
-        measured = f"{mean:.1f} ({times.min():.1f} to {times.max():.1f})"
-        shown = table if work == "decode" else None
-        yield Result(
-            f"{work}, times the peer", measured, f">= {target}", times.min() >= target, shown
-        )
+        times = table[f"{work} times"]
+        measured = f"{geometric_mean(times):.1f} ({times.min():.1f} to {times.max():.1f})"
+        yield Result(f"{work}, times the peer", measured, f">= {target}", times.min() >= target)
 
 
 def footprint() -> Iterator[Result]:
@@ -79,8 +77,10 @@ def _race(update: dict[str, Floats], qp: int) -> dict[str, float]:
         "bytes over the peer's": len(ours) / len(theirs),
         "encode": millions / encode,
         "peer encode": millions / peer_encode,
+        "encode times": peer_encode / encode,
         "decode": millions / decode,
         "peer decode": millions / peer_decode,
+        "decode times": peer_decode / decode,
     }
 
 

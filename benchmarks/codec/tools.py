@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.codec import updates
-from benchmarks.codec.results import Result
+from benchmarks.codec.results import show
+from benchmarks.table import Result
 from testbed.codec import stream
 from testbed.codec.base import Arrays, Context
 from testbed.codec.measure import relative_error
@@ -43,7 +44,8 @@ def tools() -> Iterator[Result]:
         table = pd.DataFrame([_replay(options) for options in settings], index=labels)
         table.insert(1, "change", table["bytes a round"].pct_change())
         saved = 1 - table["bytes a round"].iloc[-1] / table["bytes a round"].iloc[0]
-        yield Result(f"tools: {title}", f"{saved:.0%} saved", table=table)
+        show(f"tools: {title}", table)
+        yield Result(f"tools: {title}", f"{saved:.0%} saved")
 
 
 def _replay(options: dict[str, Any]) -> dict[str, float]:
