@@ -43,8 +43,9 @@ def tuned_peer_bytes(update: Mapping[str, Floats]) -> list[int]:
         points: list[tuple[float, float]] = []
         qp = qp_of_rms(update) - 12
         while not points or points[-1][0] < math.log(max(ERRORS)):
-            peer = NNCodec(NNCodec.Options(qp=qp, **settings))
-            coded = peer.encode(update, Context())
+            peer = NNCodec(NNCodec.Options(qp=qp, tca=False, **settings))
+            # With a base it codes a difference, and only then skips rows.
+            coded = peer.encode(update, Context(base=update))
             point = math.log(relative_error(update, coded.decoded)), len(coded.data)
             if not points and point[0] > math.log(min(ERRORS)):
                 qp -= 4

@@ -48,14 +48,10 @@ def decode(
                 f"The stream names the codec {codec!r:.80}, which is not installed. "
                 "If the stream is not damaged and you trust that codec, name it."
             )
-    arrays = stream.unpack(build(_choose(codec)), data, context or Context()).arrays
-    stream_bytes = np.frombuffer(data, np.uint8)
-    return {
-        name: array.copy()
-        if np.may_share_memory(array, stream_bytes)
-        else np.require(array, requirements=["A", "W"])
-        for name, array in arrays.items()
-    }
+    # Views of the stream are then read-only too, and so are copied.
+    read_only = memoryview(data).toreadonly()
+    arrays = stream.unpack(build(_choose(codec)), read_only, context or Context()).arrays
+    return {name: np.require(array, requirements=["A", "W"]) for name, array in arrays.items()}
 
 
 def pack(

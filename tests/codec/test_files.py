@@ -92,7 +92,9 @@ def test_a_type_that_the_file_cannot_hold_is_named(tmp_path):
 def test_the_api_gives_arrays_of_its_own():
     arrays = update() | {"mask": np.random.default_rng(0).integers(0, 2**62, 1000)}
     context = Context(base=update(1))
-    decoded = testbed.decode(testbed.encode(arrays, error=0.02, context=context), context=context)
+    data = bytearray(testbed.encode(arrays, error=0.02, context=context))
+    decoded = testbed.decode(data, context=context)
+    assert not any(np.shares_memory(array, data) for array in decoded.values())
     assert relative_error(arrays, decoded) <= 0.02
     assert all(array.flags.writeable and array.flags.aligned for array in decoded.values())
     with pytest.raises(testbed.InputError, match="mapping"):

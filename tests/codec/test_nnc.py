@@ -1,6 +1,7 @@
 import csv
 import math
 import tracemalloc
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from safetensors.numpy import load_file
 from testbed.codec import stream
 from testbed.codec.base import Context
 from testbed.codec.measure import relative_error
+from testbed.codec.nnc.coder import Encoder
 from tests.codec.updates import codec, error_of, low_rank, noise, round_trip, update
 from tests.support import public_data
 
@@ -70,6 +72,13 @@ def test_error_holds_for_awkward_arrays(name, error):
 def test_ratio_is_a_budget_for_the_whole_stream(ratio, arrays):
     budget = ratio * sum(array.nbytes for array in arrays.values())
     assert 0.9 * budget < size_of(arrays, ratio=ratio) <= budget
+
+
+@pytest.mark.parametrize("error", [0.2, 0.1])
+def test_the_step_of_a_layer_with_unused_inputs_is_found_in_one_pass(error):
+    with patch.object(Encoder, "finish", autospec=True, side_effect=Encoder.finish) as finish:
+        size_of({"w": noise(0, 128, 784) * (noise(1, 784) > 0)}, error=error)
+    assert finish.call_count == 1
 
 
 def test_the_default_is_gentle_where_no_later_round_makes_up_for_it():

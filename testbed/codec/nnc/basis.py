@@ -1,4 +1,4 @@
-"""A basis that gathers a sheet's energy in its first rows.
+"""Finding a basis that gathers a sheet's energy in its first rows.
 
 The leading eigenvectors are sent coarsely, as the directions of Householder mirrors. Mirrors are
 orthonormal however coarse they are, so the error in the coefficients is the final error, and the

@@ -13,7 +13,7 @@ from testbed.codec.nnc.basis import Family, find_families
 from testbed.codec.nnc.coder import Encoder, write_numbers
 from testbed.codec.nnc.control import Attempt, Course, Goal, allocate, limit_of, search
 from testbed.codec.nnc.folding import fold
-from testbed.codec.nnc.forecast import Forecast, Numbers
+from testbed.codec.nnc.forecast import Forecast, Numbers, split_if_uneven
 from testbed.codec.nnc.linear import energies_of, rescale
 from testbed.codec.nnc.mirrors import Basis
 from testbed.codec.nnc.options import NncOptions
@@ -26,7 +26,6 @@ from testbed.codec.nnc.tables import LARGEST
 # that a value then has.
 _PRICE = [0.14, 0.29]
 _NOISE = [0.095, 0.2]
-_UNEVEN = 0.25  # The forecast fails if the weaker half of the columns has less of the energy.
 _FINEST_OCTAVE = 100  # Of a step, below its sheet's unit. float32 must hold its inverse.
 
 
@@ -81,8 +80,10 @@ class _Message:
         bounds = replace(self._bounds, lowest=np.maximum(self._bounds.lowest, finest))
         self._encoder.mark()
         if self._goal:
-            halves = [self._halved(index, energies) for index, energies in enumerate(parts)]
-            forecast = Forecast(halves, self._sizes, self._noise)
+            for index, sheet in enumerate(self._plan.sheets):
+                if sheet.may_have_basis and sheet.style.frequencies == 1:
+                    parts[index] = split_if_uneven(parts[index], self._values[index])
+            forecast = Forecast(parts, self._sizes, self._noise)
             # Vectors keep the common step, which costs a bit to name where a shift costs a byte.
             steerable = np.array([sheet.is_matrix for sheet in self._plan.sheets])
             overhead = self._encoder.size() + len(parts)
@@ -102,15 +103,6 @@ class _Message:
         sheet = self._plan.sheets[index]
         parts = sheet.shape[0] * sheet.style.frequencies
         return energies_of(self._values[index], parts) * self._units[index] ** 2
-
-    def _halved(self, index: int, energies: Numbers) -> Numbers:
-        """Each row's energy in its weak and its strong columns, if many inputs are hardly used."""
-        sheet, values = self._plan.sheets[index], self._values[index]
-        if not sheet.may_have_basis or sheet.style.frequencies > 1:
-            return energies
-        columns = np.sort(np.einsum("ij,ij->j", values, values))
-        weak = columns[: len(columns) // 2].sum() / (columns.sum() or 1)
-        return np.outer(energies, [weak, 1 - weak]).reshape(-1) if weak < _UNEVEN else energies
 
     def _first_steps(self, families: list[Family]) -> Numbers:
         """A guess at the steps, which the bases need before there are coefficients to go by."""

@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from testbed.codec.base import Floats
 from testbed.codec.nnc.compiled import kernel
 
 Numbers = NDArray[np.float64]
@@ -28,6 +29,7 @@ _CURVES = {
     "bytes": np.interp(_GRID, _OCTAVES, _BITS) / 8,
 }
 _BYTES_A_SHEET = 1.5
+_UNEVEN = 0.25  # The curves fail if the weaker half of the columns has less of the energy.
 
 
 class Forecast:
@@ -64,6 +66,13 @@ class Forecast:
         """Steps that keep all there is, and nothing."""
         faintest = math.log2((self.energies / self.sizes).min() / self._noise)
         return faintest / 2 - 30, self._octaves.max() / 2 + 4
+
+
+def split_if_uneven(rows: Numbers, sheet: Floats) -> Numbers:
+    """The energies of the rows, each in two parts if many of a layer's inputs are hardly used."""
+    columns = np.sort(np.einsum("ij,ij->j", sheet, sheet))
+    weak = columns[: len(columns) // 2].sum() / (columns.sum() or 1)
+    return np.outer(rows, [weak, 1 - weak]).reshape(-1) if weak < _UNEVEN else rows
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""The arithmetic of the transforms. It avoids BLAS, whose sums differ with machine and threads."""
+"""Sums and products of sheets. They avoid BLAS, whose results differ with machine and threads."""
 
 import numpy as np
 from numpy import uint64 as u64

@@ -1,4 +1,4 @@
-"""A basis as a row of Householder mirrors, applied in an order that fixes every bit."""
+"""Applying a basis of Householder mirrors. Stored streams depend on the order of its sums."""
 
 from typing import Any
 

@@ -56,7 +56,7 @@ def bounds_of(
         array = arrays[sheet.name]
         qp = options.qp if array.ndim > 1 else vector_qp
         if options.opt_qp and array.ndim > 1:
-            # One QP finer for each halving of the size, up to two octaves.
+            # One QP finer for each quartering of the size, up to two octaves.
             finer = min(round(math.log2(largest / array.size) / 2), 8)
             offsets[index] = -finer / 4
             qp = None if qp is None else qp - finer
