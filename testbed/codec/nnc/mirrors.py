@@ -65,7 +65,8 @@ def _reflect(mirrors: Floats, sheet: Floats, backward: bool, panel: Floats, dots
             done, due = max(turn - 1, 0), min(turn, count - 1)
             if backward:
                 done, due = count - 1 - done, count - 1 - due
-            _sweep(panel, dots, mirrors[done], mirrors[due], min(done, due) & -_ROWS_A_SUM)
+            first = min(done, due) & -_ROWS_A_SUM
+            _sweep(panel, dots, mirrors[done], mirrors[due], first)  # type: ignore[call-arg]
         for row in range(rows):
             line, into = panel[row], sheet[row, left:]
             for at in range(width):
