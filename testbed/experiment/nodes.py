@@ -74,7 +74,8 @@ class Launcher:
             host.preload("testbed.message.endpoints:preload", [messages])
             for choice in scenario.plugins():
                 if choice.plugin.__module__.startswith("testbed."):
-                    host.preload(choice.plugin.__module__)
+                    # Without the colon, a missing library would be taken for a missing attribute.
+                    host.preload(f"{choice.plugin.__module__}:")
 
     def start(self, node: int) -> Node:
         app = self._processes.spawn(node, "app", self._app_entry(node))
