@@ -1,6 +1,8 @@
 """Gathers the commands, and turns errors into messages and exit statuses."""
 
 import sys
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -19,13 +21,30 @@ from testbed.core.errors import InputError, RunError
 app = typer.Typer(
     help="Run a Flower app over real sockets through emulated wireless links.",
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    suggest_commands=False,  # Click does that too.
 )
 for command in (run, sweep, report, validate, doctor, up, down, predict, schema):
     app.command()(command)
 app.add_typer(codec.app, name="codec")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(metadata.version("wireless-fl-testbed"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

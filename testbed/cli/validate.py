@@ -1,3 +1,5 @@
+import typer
+
 from testbed.cli.options import ScenarioArgument, SetOption
 
 
@@ -5,4 +7,4 @@ def validate(scenario: ScenarioArgument, sets: SetOption = None) -> None:
     """Print the resolved scenario, or what is wrong with it. Starts nothing."""
     from testbed.scenario import read
 
-    print(read(scenario, sets or ()).resolve().to_yaml(), end="")
+    typer.echo(read(scenario, sets or ()).resolve().to_yaml(), nl=False)

@@ -1,7 +1,7 @@
 """The base of all settings, and the wording of what is wrong with them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -18,7 +18,7 @@ from pydantic import (
 
 from testbed.core.errors import suggest
 
-_base_folder: ContextVar[Path] = ContextVar("base_folder", default=Path())
+_find_path: ContextVar[Callable[[Path], Path]] = ContextVar("find_path", default=Path)
 
 
 class BadKey(ValueError):
@@ -72,12 +72,12 @@ def explain(error: ValidationError) -> list[str]:
 
 
 @contextmanager
-def paths_relative_to(folder: Path) -> Iterator[None]:
-    token = _base_folder.set(folder)
+def paths_found_by(find: Callable[[Path], Path]) -> Iterator[None]:
+    token = _find_path.set(find)
     try:
         yield
     finally:
-        _base_folder.reset(token)
+        _find_path.reset(token)
 
 
 def home_expanded(path: str | Path) -> Path:
@@ -86,13 +86,13 @@ def home_expanded(path: str | Path) -> Path:
 
 def locate(path: str | Path) -> Path:
     """The absolute form of a path that stands in the settings being read."""
-    return (_base_folder.get() / home_expanded(path)).resolve()
+    return _find_path.get()(home_expanded(path)).resolve()
 
 
 def existing_file(path: str | Path) -> Path:
     found = locate(path)
     if not found.is_file():
-        raise ValueError(f"there is no file {found}. Paths are relative to the scenario file.")
+        raise ValueError(f"there is no file {found}.")
     return found
 
 

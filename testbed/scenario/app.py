@@ -7,14 +7,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import AliasPath, BaseModel, Field, ValidationError
+
 from testbed.apps.common.errors import AppInputError
 from testbed.core.errors import suggest
-from testbed.core.settings import BadKey, existing_file, locate
+from testbed.core.settings import BadKey, existing_file, explain, locate
+from testbed.scenario.yaml_text import MAX_BYTES
 
 BUNDLED_APPS = Path(__file__).resolve().parent.parent / "apps"
 ROUNDS_KEY = "num-server-rounds"
+_APP_TABLE = ("tool", "flwr", "app")
 
 ConfigValue = bool | int | float | str
+
+
+class _Project(BaseModel):
+    """The parts of a pyproject.toml that a run needs."""
+
+    dependencies: list[str] = Field([], validation_alias=AliasPath("project", "dependencies"))
+    components: dict[str, str] = Field({}, validation_alias=AliasPath(*_APP_TABLE, "components"))
+    config: dict[str, Any] = Field({}, validation_alias=AliasPath(*_APP_TABLE, "config"))
 
 
 @dataclass(frozen=True)
@@ -102,26 +114,28 @@ def find_app(written: object) -> App:
 def _read_app(name: str, folder: Path) -> App:
     file = folder / "pyproject.toml"
     try:
-        project = tomllib.loads(file.read_text("utf-8-sig"))
+        if file.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_BYTES // 1024} KiB")
+        project = _Project.model_validate(tomllib.loads(file.read_text("utf-8-sig")))
+        defaults = flatten(project.config)
     except FileNotFoundError:
         raise ValueError(
             f"{folder} is no Flower app: it has no pyproject.toml. Name the folder that has one."
         ) from None
+    except ValidationError as error:
+        raise ValueError(f"{file}: {explain(error)[0]}") from None
+    except RecursionError:
+        raise ValueError(f"cannot read {file}: it is nested too deeply.") from None
     except (OSError, ValueError) as error:
         raise ValueError(f"cannot read {file}: {error}.") from None
-    flat = flatten(project)
-    components = {
-        kind: str(flat.get(f"tool.flwr.app.components.{kind}", ""))
-        for kind in ("serverapp", "clientapp")
-    }
-    for component, place in components.items():
+    components = {kind: project.components.get(kind, "") for kind in ("serverapp", "clientapp")}
+    for kind, place in components.items():
         if not place:
             raise ValueError(
-                f"{folder} is no Flower app: its pyproject.toml names no {component}. "
-                "Add it under [tool.flwr.app.components]."
+                f"{folder} is no Flower app: its pyproject.toml names no {kind}. "
+                f'Write {kind} = "module:attribute" under [tool.flwr.app.components].'
             )
-    defaults = flatten(project["tool"]["flwr"]["app"].get("config", {}))
     for key, value in defaults.items():
         if not isinstance(value, ConfigValue):
             raise ValueError(f"{file}: Flower takes a number, text, true or false for '{key}'.")
-    return App(name, folder, defaults, tuple(flat.get("project.dependencies", ())), components)
+    return App(name, folder, defaults, tuple(project.dependencies), components)

@@ -1,6 +1,6 @@
 """A scenario as it was written, which overrides can still change."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from testbed.core.errors import InputError, suggest
-from testbed.core.settings import explain, home_expanded, paths_relative_to
+from testbed.core.settings import explain, home_expanded, paths_found_by
 from testbed.scenario import yaml_text
-from testbed.scenario.app import ROUNDS_KEY, flatten
+from testbed.scenario.app import ROUNDS_KEY, bundled_apps, flatten
 from testbed.scenario.model import Scenario
 
 BUNDLED = Path(__file__).parent / "bundled"
@@ -32,6 +32,9 @@ class Draft:
     """The file or the bundled name, for messages."""
     folder: Path
     """What its paths are relative to."""
+    current_folder: Path | None = None
+    """Where a path in an override is looked for if `folder` lacks it."""
+    overrides: tuple[Any, ...] = ()
 
     @property
     def name(self) -> str:
@@ -52,19 +55,37 @@ class Draft:
             if keys[0] == "config" and isinstance(config, dict):
                 document = document | {"config": flatten(config)}
                 keys = ["config", ".".join(keys[1:])] if keys[1:] else keys
-            return replace(self, document=_with_value(document, keys, value, None))
+            document = _with_value(document, keys, value, None)
         except ValueError as error:
             raise InputError(f"{self.source}: {dotted_key}: {error}") from None
+        return replace(self, document=document, overrides=(*self.overrides, value))
 
     def resolve(self) -> Scenario:
         try:
-            with paths_relative_to(self.folder):
+            with paths_found_by(self._find):
                 return Scenario.model_validate(self.document)
         except ValidationError as error:
             problems = explain(error)[:_MAX_PROBLEMS]
             raise InputError("\n".join(f"{self.source}: {line}" for line in problems)) from None
         except OSError as error:
             raise InputError(f"{self.source}: {error.filename}: {error.strerror}.") from None
+
+    def _find(self, path: Path) -> Path:
+        """The file's own paths never depend on the current folder."""
+        beside = self.folder / path
+        if self.current_folder and not beside.exists() and path in _as_paths(self.overrides):
+            return self.current_folder / path
+        return beside
+
+
+def _as_paths(value: Any) -> Iterator[Path]:
+    """Each text in a value, as the path that it would name."""
+    if isinstance(value, str):
+        yield Path(value)
+        yield Path(value.rpartition(":")[0] or value)  # A plugin: file.py:Class.
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _as_paths(item)
 
 
 def _with_value(tree: Any, keys: list[str], value: Any, shorthand: str | None) -> Any:
@@ -114,25 +135,33 @@ def parse_sets(sets: Iterable[str]) -> dict[str, Any]:
 def read(source: str | Path, sets: Iterable[str] = ()) -> Draft:
     """From a file or a bundled name, with `key=value` overrides."""
     file = home_expanded(source)
+    folder = file.parent.resolve()  # For a bundled name, the current one.
+    if str(source) in bundled_names() and not file.is_file():
+        file = BUNDLED / f"{source}.yaml"
+    draft = Draft(_document_in(file, str(source)), str(source), folder, current_folder=Path())
+    for key, value in parse_sets(sets).items():
+        draft = draft.with_value(key, value)
+    return draft
+
+
+def _document_in(file: Path, source: str) -> dict[str, Any]:
     try:
-        if str(source) in bundled_names() and not file.is_file():
-            file = BUNDLED / f"{source}.yaml"
         with file.open("rb") as stream:
             document = yaml_text.parse(stream.read(yaml_text.MAX_BYTES + 1))
-    except FileNotFoundError:
-        hint = suggest(source, bundled_names())
-        raise InputError(f"{source}: no such file or bundled scenario. {hint}") from None
-    except IsADirectoryError:
-        raise InputError(
-            f"{source} is a folder. Name a scenario file, with `app:` in it."
-        ) from None
+    except (FileNotFoundError, IsADirectoryError):
+        raise InputError(_no_scenario(file, source)) from None
     except OSError as error:
         raise InputError(f"{source}: {error.strerror}.") from None
     except ValueError as error:
         raise InputError(f"{source}: {error}") from None
     if not isinstance(document, dict | None):
         raise InputError(f"{source}: a scenario is keys and values, such as `app: digits`.")
-    draft = Draft(document or {}, str(source), file.parent.resolve())
-    for key, value in parse_sets(sets).items():
-        draft = draft.with_value(key, value)
-    return draft
+    return document or {}
+
+
+def _no_scenario(file: Path, source: str) -> str:
+    if source in bundled_apps() or (file / "pyproject.toml").is_file():
+        return f"{source} is an app, not a scenario. Try: quickstart --set app={source}"
+    if file.is_dir():
+        return f"{source} is a folder. Name a scenario file, with `app:` in it."
+    return f"{source}: no such file or bundled scenario. {suggest(source, bundled_names())}"

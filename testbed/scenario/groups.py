@@ -82,12 +82,13 @@ class Group(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _check_membership(cls, value: Any) -> Any:
-        if isinstance(value, dict):
-            listed = value.get("clients")
-            if isinstance(listed, int):
-                cause = f"a bare {listed} is ambiguous. List clients, as [{listed}], or use share."
-                raise BadKey("clients", cause)
+    def _refuse_bare_clients(cls, value: Any) -> Any:
+        listed = value.get("clients") if isinstance(value, dict) else None
+        if isinstance(listed, int):
+            cause = f"a bare {listed} is ambiguous. List clients, as [{listed}], or use share."
+            raise BadKey("clients", cause)
+        if isinstance(listed, str):
+            raise BadKey("clients", f"{listed!r:.60} is not a list. Write it like [0, 1, 2].")
         return value
 
     @model_validator(mode="after")

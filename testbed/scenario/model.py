@@ -104,6 +104,14 @@ class Scenario(Settings):
         known = cls.model_fields
         return {key: item for key, item in value.items() if item is not None or key not in known}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_stray_link_keys(cls, value: Any) -> Any:
+        for key in value if isinstance(value, dict) else ():
+            if key in Link.model_fields:
+                raise BadKey(key, f"unknown key. Did you mean 'link.{key}', indented under link?")
+        return value
+
     @model_validator(mode="after")
     def _check_across_keys(self) -> Self:
         if self.round_timeout == 0:

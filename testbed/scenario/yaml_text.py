@@ -10,6 +10,13 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 20_000
+# Our words for the parser's commonest complaints, by a part of its own.
+_PLAINER = {
+    "'\\t'": "YAML allows no tab here. Use spaces",
+    "mapping values are not allowed": "a key cannot stand here. Check its indentation, "
+    "and that a plain space follows each colon",
+    "'`' that cannot start": "a backtick cannot stand here. Remove the ``` lines",
+}
 
 
 class _Constructor(SafeConstructor):
@@ -39,8 +46,7 @@ def parse(text: str | bytes) -> Any:
         cause = str(error.problem)
         if isinstance(error, DuplicateKeyError):
             cause = f"{cause.partition(' with value')[0]}. Give each key once"
-        elif "'\\t'" in cause:
-            cause = "YAML allows no tab here. Use spaces"
+        cause = next((ours for part, ours in _PLAINER.items() if part in cause), cause)
         raise ValueError(f"line {error.problem_mark.line + 1}: {cause}.") from error
     except (YAMLError, TypeError) as error:
         raise ValueError(f"it is not YAML text in UTF-8: {str(error).splitlines()[0]}.") from error

@@ -1,10 +1,14 @@
+import os
 import subprocess
 import sys
+from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
 from testbed.core.errors import InputError
-from testbed.scenario import read
+from testbed.experiment.sweep.plan import plan_sweep
+from testbed.scenario import Draft, read
 from testbed.scenario.draft import bundled_names
 from tests.support import call_testbed
 
@@ -85,6 +89,72 @@ def test_nested_config_and_a_path_relative_to_the_file(tmp_path, own_app):
     assert resolve(tmp_path, text, "config.optimizer.lr=3").run_config["optimizer.lr"] == 3
 
 
+@pytest.fixture
+def desk(tmp_path, monkeypatch, own_app):
+    """The current folder, which is not the scenario's."""
+    desk = tmp_path / "desk"
+    desk.mkdir()
+    monkeypatch.chdir(desk)
+    Path("a.down").write_text("1\n2\n")
+    Path("half.py").write_text("from testbed.codec.plain import HalfPrecision as Half\n")
+    return desk
+
+
+def test_overrides_of_a_bundled_scenario_name_files_in_the_current_folder(desk):
+    sets = ["link.downlink.trace=a.down", "codec=./half.py:Half"]
+    assert read("quickstart", sets).resolve().input_files() == [desk / "a.down", desk / "half.py"]
+    with pytest.raises(InputError, match=f"no file {desk}/absent.csv"):
+        read("v2x", ["config.table=absent.csv"]).resolve()
+
+
+def test_an_override_looks_beside_the_file_and_then_in_the_current_folder(tmp_path, desk):
+    sets = ["link={downlink: {trace: ./a.down}}", "codec=half.py:Half"]
+    assert resolve(tmp_path, "app: mine", *sets).input_files() == [
+        desk / "a.down",
+        desk / "half.py",
+    ]
+    (tmp_path / "a.down").write_text("1\n")
+    assert tmp_path / "a.down" in resolve(tmp_path, "app: mine", *sets).input_files()
+
+
+def test_a_files_own_paths_ignore_the_current_folder(tmp_path, desk):
+    with pytest.raises(InputError, match=f"no file {tmp_path}/a.down"):
+        resolve(tmp_path, "app: mine\nlink: {trace: a.down}", "codec=half.py:Half")
+
+
+def test_a_sweep_over_files_of_the_current_folder_is_stored_for_any_folder(desk, monkeypatch):
+    plan = plan_sweep(read("quickstart"), {}, {"link.downlink.trace": ["a.down"]}, {}, None)
+    monkeypatch.chdir("/")
+    again = plan_sweep(Draft(plan.document, "stored", Path("/")), {}, {}, {}, None)
+    assert again.cells[0].scenario.input_files() == [desk / "a.down"]
+
+
+COMPONENTS = '[tool.flwr.app.components]\nserverapp = "a:s"\nclientapp = "a:c"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "names no serverapp"),
+        (COMPONENTS.replace("clientapp", "client"), 'Write clientapp = "module:attribute"'),
+        ('[project]\ndependencies = "numpy"\n' + COMPONENTS, "project.dependencies: .* list"),
+        ("[tool.flwr.app]\nconfig = 3\n" + COMPONENTS, "app.config: expected keys and values"),
+        pytest.param("a = " + "[" * 100_000, "nested too deeply", id="deep"),
+        pytest.param("#" * 300_000, "larger than the limit", id="huge"),
+    ],
+)
+def test_a_faulty_pyproject_is_refused_with_the_cause(tmp_path, text, message):
+    (tmp_path / "pyproject.toml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        resolve(tmp_path, "app: .")
+
+
+def test_an_app_in_place_of_a_scenario_is_named_as_that(tmp_path, own_app):
+    for app in ("digits", tmp_path / "mine"):
+        with pytest.raises(InputError, match=f"quickstart --set app={app}"):
+            read(app)
+
+
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 
 
@@ -102,6 +172,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("app: digits\nconfig: {batchsize: 1}", r"config.batchsize: .*'batch-size'"),
         ("app: digits\nseed: 1\nseed: 2", r"line 3: .*duplicate key \"seed\""),
         ("app: digits\nlink:\n\tloss: 1%", r"line 3: .*tab"),
+        ("app: digits\n  clients: 4", r"line 2: .*indentation"),
+        ("app: digits\nlink:\nloss: 1%", r"loss: .*'link.loss'"),
+        ("app: digits\ngroups: {a: {clients: 0-1}}", r"groups.a.clients: .*like \[0, 1"),
         ("clients: 2", r"app: this key is required"),
         ("", r"app: this key is required"),
         ("app: digts", r"app: .*Did you mean 'digits'"),
@@ -132,7 +205,19 @@ def test_bad_input_exits_with_2_and_starts_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["validate", "quickstart"]])
+def test_validate_prints_any_text_in_any_locale(tmp_path, own_app):
+    (tmp_path / "s.yaml").write_bytes("app: mine\nconfig: {day: fête}".encode())
+    done = call_testbed(
+        "validate", tmp_path / "s.yaml", env=os.environ | {"PYTHONIOENCODING": "ascii"}
+    )
+    assert "day: fête" in done.stdout, done.stderr
+
+
+def test_the_command_knows_its_version():
+    assert call_testbed("--version").stdout.strip() == version("wireless-fl-testbed")
+
+
+@pytest.mark.parametrize("arguments", [["-h"], ["validate", "quickstart"]])
 def test_light_commands_load_no_heavy_library(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "testbed", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
