@@ -43,7 +43,7 @@ class Process:
 
         The server's modem works for all clients, so theirs yield to it.
         """
-        return {"air": 0, "modem": 0 if self.node == SERVER else 5, "app": 15}[self.role]
+        return {"air": 0, "modem": 0 if self.node == SERVER else 8, "app": 17}[self.role]
 
     def tell(self, event: Event, fds: Sequence[int] = ()) -> None:
         """A process that has died hears nothing; its death is reported apart."""

@@ -20,14 +20,16 @@ from testbed.transport.paced.wire import (
     stamp_of,
     wrap,
 )
-from testbed.transport.station import IP_UDP_BYTES
+from testbed.transport.station import IP_UDP_BYTES, Station
 
 OPEN_FLOWS = 32
 """Further flows wait for their turn, which bounds what a receiver must keep."""
 GREETINGS = 8
 _CATCH_UP = 0.004  # Seconds of sending that a late wake-up may make good.
 _CATCH_UP_A_LANE = 0.00025  # More for each lane that it takes turns with.
-_SHORTEST_REST = 0.0005  # Without it, a fast lane spins, with a few packets in each turn.
+# A turn costs as much as 30 packets, so a lane rests until several are due. The more modems share
+# the machine, the longer it may wait for that.
+_SHORTEST_REST, _REST_A_CLIENT, _WORTH_A_TURN = 0.0005, 0.0002, 12
 _MOST_AT_ONCE = 128
 _TRUST = 1.2
 _STREAM_TRUST = 2.0  # No other sender shares the cell with a stream to everyone.
@@ -52,12 +54,14 @@ class Lane:
     def __init__(
         self,
         destination: int,
-        mtu: int,
+        station: Station,
         new_pacer: Callable[[SendLog, int], Pacer],
         finished: Callable[[Sender, int], None],
     ) -> None:
         self._flags = TO_EVERYONE if destination == EVERYONE else 0
-        self._mtu, self._new_pacer = mtu, new_pacer
+        self._mtu, self._new_pacer = station.max_datagram + IP_UDP_BYTES, new_pacer
+        self._longest_rest = _REST_A_CLIENT * station.clients
+        self._rest = 0.0
         self._finished = finished
         self._log = SendLog()
         self.pacers: dict[int, Pacer] = {}
@@ -114,8 +118,8 @@ class Lane:
         if self._greet_at != NEVER:
             return self._greet_again(now)
         datagrams: list[bytes] = []
-        catch_up = 0 if self._resting else _CATCH_UP + _CATCH_UP_A_LANE * (busy_lanes - 1)
-        self._free_at = max(self._free_at, now - catch_up)
+        catch_up = self._rest + _CATCH_UP + _CATCH_UP_A_LANE * (busy_lanes - 1)
+        self._free_at = max(self._free_at, now - (0 if self._resting else catch_up))
         while self._free_at <= now and len(datagrams) < _MOST_AT_ONCE:
             flow = self._next_flow(now)
             self._resting = flow is None
@@ -131,8 +135,9 @@ class Lane:
             datagrams += self._wrap(flow.sender, flow.sender.take(most, self._log.next, now), now)
             self._free_at += self._last_slots / pace
             flow.sent_at = now
+            self._rest = max(min(_WORTH_A_TURN / pace, self._longest_rest), _SHORTEST_REST)
         is_behind = self._free_at <= now
-        self.wake_at = self._free_at if is_behind else max(self._free_at, now + _SHORTEST_REST)
+        self.wake_at = self._free_at if is_behind else max(self._free_at, now + self._rest)
         return datagrams
 
     def _greet_again(self, now: float) -> list[bytes]:

@@ -41,7 +41,8 @@ class Meter:
         self._baseline = baseline
         self._newest = self._stamp = WRAP
         self._newest_at = -math.inf
-        self._count = self._gaps = self._serial = self._queued = self._eased = self._delay = 0
+        self._count = self._gaps = self._serial = self._eased = self._delay = 0
+        self._least = self._most = 0  # Of the delays since the last report.
         self._newest_delay, self._disorder = 0, 0.0
         self._reported = True
 
@@ -64,9 +65,10 @@ class Meter:
         if queued < self._delay:
             self._eased += self._delay - queued
         self._delay = queued
-        # The least since the last report, so that a stall of this process is not taken for a queue.
-        if self._reported or queued < self._queued:
-            self._queued, self._reported = queued, False
+        if self._reported:
+            self._least = self._most = queued
+            self._reported = False
+        self._least, self._most = min(self._least, queued), max(self._most, queued)
 
     def report(self, kind: int, message: int, done: bool, now: float) -> Report:
         self._serial += 1
@@ -84,6 +86,7 @@ class Meter:
             arrivals=self._count & WRAP,
             gaps=self._gaps & WRAP,
             eased=self._eased & WRAP,
-            queued=max(self._queued - int(self._disorder), 0),
+            # A stall lengthens only some delays, and disorder explains a part of the longest.
+            queued=max(min(self._least, self._most - int(self._disorder)), 0),
             jitter=self._baseline.jitter.known_spread,
         )

@@ -94,5 +94,9 @@ class RateGauge:
         is_sure = sample.arriving_seconds > span and sample.arrived >= 3
         if is_sure and delays.lasting > 2 * delays.high and served < self.rate / 2:
             weight = 1
-        self.is_guess = False
+        # The opening burst may be all that meets a queue for a round trip.
+        is_spread_out = sample.arriving_seconds > 2 * sample.sending_seconds and sample.arrived >= 4
+        if self.is_guess and is_spread_out and delays.lasting > delays.high:
+            weight = 1
+        self.is_guess &= weight < 1 and not is_sure
         self.set(self.rate + (min(served, 2 * self.rate) - self.rate) * weight)

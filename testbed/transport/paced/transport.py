@@ -96,8 +96,8 @@ class PacedTransport(DatagramTransport):
         if destination not in self._lanes:
             if destination != EVERYONE and not self._inflows[destination]:  # Reports greet too.
                 self._strangers.append(destination)
-            mtu = self.station.max_datagram + IP_UDP_BYTES
-            self._lanes[destination] = Lane(destination, mtu, self._new_pacer, self._flow_finished)
+            lane = Lane(destination, self.station, self._new_pacer, self._flow_finished)
+            self._lanes[destination] = lane
         self._flows_left.setdefault(sender.message, Counter()).update(sender.waiting)
         self._busy_lanes[destination] = self._lanes[destination]
         self._lanes[destination].add(sender, now)
