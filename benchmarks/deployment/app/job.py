@@ -4,11 +4,12 @@ Run as a script, it is a server or a client of Flower's legacy gRPC path.
 """
 
 import json
+import math
 import sys
 import time
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
@@ -19,20 +20,43 @@ from flwr.serverapp.strategy import FedAvg
 TRAINED = 20_000
 """How many of the weights get noise."""
 
+
+def compress(message: Message, context: Context, call_next: Any) -> Message:
+    """With a `mod`, it notes the seconds that the mod adds to each message, imports included."""
+    if not context.run_config["mod"]:
+        return cast(Message, call_next(message, context))
+    seconds = -time.monotonic()
+
+    def call_untimed(*arguments: Any) -> Any:
+        nonlocal seconds
+        began, reply = time.monotonic(), call_next(*arguments)
+        seconds -= time.monotonic() - began
+        return reply
+
+    from testbed.flower.compression import CompressionMod
+
+    reply = CompressionMod(str(context.run_config["mod"]))(message, context, call_untimed)
+    with Path(str(context.run_config["notes"]), "mod").open("a") as file:
+        print(seconds + time.monotonic(), file=file)
+    return reply
+
+
 np.random.seed(7)
-client = ClientApp()
+client = ClientApp(mods=[compress])
 server = ServerApp()
 
 
 def first_model(config: Any) -> list[Any]:
-    return [np.random.default_rng(0).random(config["bytes"] // 4, np.float32)]
+    rng, side = np.random.default_rng(0), math.isqrt(config["bytes"] // 4 // config["tensors"])
+    return [rng.random((side, side), np.float32) - 0.5 for _ in range(config["tensors"])]
 
 
 def step(model: list[Any], partition: int, server_round: int) -> list[Any]:
-    weights = model[0] * np.float32(0.99 - partition / 1000)
-    noise = np.random.default_rng([partition, server_round]).normal(size=weights[:TRAINED].size)
-    weights[:TRAINED] += (0.01 + np.random.random() / 100) * noise
-    return [weights]
+    update = [weights * np.float32(0.99 - partition / 1000) for weights in model]
+    trained = update[0].ravel()[:TRAINED]
+    noise = np.random.default_rng([partition, server_round]).normal(size=trained.size)
+    trained += (0.01 + np.random.random() / 100) * noise
+    return update
 
 
 def hold(config: Any, partition: int, server_round: int) -> None:
@@ -65,7 +89,7 @@ def train(message: Message, context: Context) -> Message:
 
 @client.evaluate()
 def evaluate(message: Message, context: Context) -> Message:
-    (weights,) = message.content.array_records["arrays"].to_numpy_ndarrays()
+    weights = message.content.array_records["arrays"]["0"].numpy()
     metrics = MetricRecord({"num-examples": 1, "checksum": zlib.crc32(weights)})
     return Message(RecordDict({"metrics": metrics}), reply_to=message)
 
@@ -73,8 +97,13 @@ def evaluate(message: Message, context: Context) -> Message:
 @server.main()
 def main(grid: Grid, context: Context) -> None:
     config: Any = context.run_config
-    sampled = int(config["clients"] * config["fraction-train"])
-    FedAvg(config["fraction-train"], config["fraction-evaluate"], min_train_nodes=sampled).start(
+    if config["mod"]:
+        from testbed.flower.compression import CompressedGrid
+
+        grid = CompressedGrid(grid, config["mod"])
+    fractions = config["fraction-train"], config["fraction-evaluate"]
+    sampled = int(config["clients"] * fractions[0])
+    FedAvg(*fractions, min_train_nodes=sampled, min_available_nodes=sampled).start(
         grid,
         ArrayRecord(first_model(config)),
         config["num-server-rounds"],
@@ -101,7 +130,7 @@ def run_legacy(address: str, partition: int, config: Any) -> None:
         fraction_evaluate=0.0,
         min_fit_clients=config["clients"],
         min_available_clients=config["clients"],
-        initial_parameters=ndarrays_to_parameters(first_model(config)),
+        initial_parameters=ndarrays_to_parameters(first_model({"tensors": 1} | config)),
         on_fit_config_fn=lambda server_round: {"round": server_round},
         evaluate_fn=lambda server_round, model, _: note(config, server_round, model),
     )

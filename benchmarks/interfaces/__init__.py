@@ -1,0 +1,1 @@
+"""Each interface that users call, on small and large inputs."""

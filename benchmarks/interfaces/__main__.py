@@ -1,0 +1,9 @@
+"""python -m benchmarks.interfaces [models] [clients] [links] [files] [mod] [containers]"""
+
+from benchmarks.command import run_parts
+from benchmarks.interfaces import parts
+
+PARTS = [parts.models, parts.clients, parts.links, parts.files, parts.mod, parts.containers]
+
+if __name__ == "__main__":
+    run_parts("interfaces", __doc__, PARTS, (44, 70, 14))
