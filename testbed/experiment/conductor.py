@@ -4,13 +4,14 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from testbed.core.events import Event
 from testbed.core.events.learning import (
     AppFinished,
     ClientBusy,
     ClientWorked,
+    Notice,
     Proceed,
     RoundEnded,
     RoundStarting,
@@ -27,6 +28,7 @@ _POLL_SECONDS = 0.1
 _COUNTER_SECONDS = 0.5
 _CLOSING_SECONDS = 30
 _GRACE_SECONDS = 2
+_SLOW_START_SECONDS = 60
 
 
 class RunFailed(Exception):
@@ -186,7 +188,19 @@ class Conductor:
             self._wait(lambda: not (self._counters_owed and air.alive), _CLOSING_SECONDS)
 
     def _wait_until_ready(self) -> None:
-        self._wait(lambda: all(node.ready for node in self._nodes.values()))
+        """With no deadline, since an app may download its data as it is imported."""
+
+        def unready() -> Iterator[int]:
+            return (number for number, node in self._nodes.items() if not node.ready)
+
+        def all_ready() -> bool:
+            return next(unready(), None) is None
+
+        if not self._wait(all_ready, _SLOW_START_SECONDS):
+            name = name_of(next(unready()))
+            text = f"The {name} is still loading the app. If it hangs, logs/{name}.log may say why."
+            self._publish(Notice(self.rounds_started + 1, text))
+            self._wait(all_ready)
 
     def _wait(self, done: Callable[[], bool], seconds: float = math.inf) -> bool:
         deadline = time.monotonic() + seconds

@@ -43,6 +43,8 @@ class _Client:
         self._control = control
         self._sender = Sender(order.node, port, control)
         self._endpoint = ClientEndpoint(MessageSettings.model_validate(order.messages))
+        self._timeout = order.round_timeout
+        self._refused: int | None = None
         self._uncollected_bytes = 0
         self._context = assume_identity(order)
         self._worker = Worker(order, control, lambda: load(ClientApp, order.app_folder))
@@ -51,10 +53,15 @@ class _Client:
         if not (delivery := self._port.receive(0)):
             return
         number = delivery.message
+        if self._refused is not None:  # The server has moved on, whether it has heard or not.
+            self._port.cancel(self._refused)
+            self._refused = None
         try:
             incoming = self._endpoint.unpack(delivery)
         except Dropped as dropped:
-            self._port.send(number, self._endpoint.refuse(dropped).payload, None)
+            deadline = self._timeout and time.monotonic() + self._timeout
+            self._port.send(number, self._endpoint.refuse(dropped).payload, deadline)
+            self._refused = number
             return
         self._control.send(MessageDecoded(number, self._node, "downlink", incoming.codec_seconds))
         request, envelope = parcel_to_request(incoming.parcel, self._node)

@@ -66,11 +66,13 @@ class Exchanges:
 
     def wait(self, requests: Iterable[Request]) -> None:
         with self.changed:
+            deadline = None
             for request in requests:
                 while request.reply is None and not self._failure:
-                    deadline = min(each.envelope.deadline for each in self._open_requests())
+                    deadline = deadline or min(r.envelope.deadline for r in self._open_requests())
                     if not self.changed.wait(deadline - time.monotonic()):
                         self._expire()
+                        deadline = None
             self._raise_failure()
 
     def poll(self) -> None:

@@ -74,8 +74,8 @@ class ClientEndpoint(Endpoint):
         if errors:
             self.memory.accumulator.propose(message, errors)
         payload = self._payload(Frame(Reply(accumulated=bool(errors)), parcel.header, [], blocks))
-        raw_bytes = self._raw_bytes(parcel.header, plain)
-        return Outgoing(payload, {SERVER: raw_bytes}, perf_counter() - started)
+        raw_bytes = self._raw_bytes({SERVER: parcel.header}, plain)
+        return Outgoing(payload, raw_bytes, perf_counter() - started)
 
     def refuse(self, cause: Dropped) -> Outgoing:
         """Tells the server, so that it need not wait for its time-out."""

@@ -38,8 +38,14 @@ class Endpoint:
     def _as_plain(self, records: Mapping[str, Arrays]) -> list[Block]:
         return [plain_block(record, arrays) for record, arrays in records.items()]
 
-    def _raw_bytes(self, header: bytes, plain: list[Block]) -> int:
-        return framing.size_of(Frame(_Nothing(), header, [], plain), holes=False)
+    def _raw_bytes(self, headers: Mapping[int, bytes], plain: list[Block]) -> dict[int, int]:
+        """For each recipient of these blocks."""
+        shared = framing.size_of(framing.write_shared(plain, holes=False))
+        frames = {node: Frame(_Nothing(), header, [], []) for node, header in headers.items()}
+        return {
+            node: shared + framing.size_of(framing.write_own(frame, holes=False))
+            for node, frame in frames.items()
+        }
 
     def _decode_values(
         self, coder: Coder, block: Block, filler: HoleFiller, known: Arrays

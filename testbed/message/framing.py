@@ -59,7 +59,7 @@ class Block:
 
     @property
     def size(self) -> int:
-        return _size(self.head) + _size(self.body)
+        return size_of(self.head) + size_of(self.body)
 
     def without_holes(self) -> "Block":
         """The same stream, all in the part that always arrives."""
@@ -97,10 +97,6 @@ def write_own(frame: Frame[E], holes: bool) -> list[Buffer]:
     )
     heads = [piece for block in blocks for piece in block.head]
     return [_describe(contents), frame.header, *_pieces(frame.catch_ups), *heads]
-
-
-def size_of(frame: Frame[E], holes: bool) -> int:
-    return _size(write_own(frame, holes)) + _size(write_shared(frame.blocks, holes))
 
 
 def read(delivery: Delivery, envelope: type[E], holes: bool) -> Frame[E]:
@@ -150,12 +146,12 @@ def _describe(value: object) -> bytes:
 
 
 def _entries(blocks: Sequence[Block]) -> list[_Entry]:
-    return [(block.label, _size(block.head), _size(block.body)) for block in blocks]
+    return [(block.label, size_of(block.head), size_of(block.body)) for block in blocks]
 
 
 def _pieces(blocks: Sequence[Block]) -> list[Buffer]:
     return [piece for block in blocks for piece in (*block.head, *block.body)]
 
 
-def _size(pieces: Sequence[Buffer]) -> int:
+def size_of(pieces: Sequence[Buffer]) -> int:
     return sum(map(len, pieces))

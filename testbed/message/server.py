@@ -144,13 +144,13 @@ class ServerEndpoint(Endpoint):
         others = [client for client in parcels if client not in newcomers]
         sends = []
         for clients, sent in (others, blocks), (newcomers, [b.without_holes() for b in blocks]):
-            own, raw_bytes = {}, {}
+            own = {}
             for client in clients:
                 request = self._open(exchange, client, blocks, hisses)
                 frame = Frame(request, parcels[client].header, catch_ups[client], sent)
                 own[client] = framing.write_own(frame, self._holes)
-                raw_bytes[client] = self._raw_bytes(frame.header, plain)
             if own:
+                raw_bytes = self._raw_bytes({c: parcels[c].header for c in clients}, plain)
                 payload = Payload(framing.write_shared(sent, self._holes), own)
                 sends.append(Outgoing(payload, raw_bytes, seconds))
         return sends
