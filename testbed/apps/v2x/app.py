@@ -69,6 +69,8 @@ def feature_scores(
         for name, errors in evaluation.feature_errors(table, rows, features).items():
             if not math.isnan(errors.relative):
                 scores[f"{source}.{name}"] = errors.relative
+            if table is predicted:
+                scores[f"absolute_error.{name}"] = errors.absolute
     return scores
 
 

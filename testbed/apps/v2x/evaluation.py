@@ -14,6 +14,8 @@ from testbed.apps.v2x.models import DigitModel, surprise
 from testbed.apps.v2x.tokenizer import NUMBER, Batch, Role, Tokenizer
 
 TREE_ROWS = 50_000
+SCORED_TOKENS = 2048
+"""At once. A larger batch outgrows a CPU's cache."""
 
 
 class Errors(NamedTuple):
@@ -32,9 +34,9 @@ def token_scores(model: DigitModel, tokenizer: Tokenizer, rows: pd.DataFrame) ->
     `accuracy` and `perplexity` count the tokens of predicted values. The `all_tokens_` pair
     counts as the NNCodec slides do: also the prompt, the names, and padding, which is never wrong.
     """
-    encoded = tokenizer.encode(rows)
+    encoded = sorted(tokenizer.encode(rows), key=len)  # Rows of one length need no padding.
     sums: Counter[str] = Counter()
-    for chosen in batches(encoded):
+    for chosen in batches(encoded, SCORED_TOKENS):
         batch = Batch.of(chosen, model.embedding.weight.device)
         guess, truth = model(batch[:-1]), batch[1:]
         wrong = guess.logits.argmax(-1) != truth.ids

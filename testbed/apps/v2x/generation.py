@@ -22,8 +22,8 @@ DIGITS = tuple(CHARACTERS[digit] for digit in "0123456789")
 MINUS, POINT = CHARACTERS["-"], CHARACTERS["."]
 
 
-def batches(rows: Sequence[list[Token]]) -> Iterator[Sequence[list[Token]]]:
-    size = max(1, BATCH_TOKENS // max(map(len, rows)))
+def batches(rows: Sequence[list[Token]], tokens: int) -> Iterator[Sequence[list[Token]]]:
+    size = max(1, tokens // max(map(len, rows)))
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
@@ -35,7 +35,8 @@ def generate(
     values: dict[str, list[Any]] = {feature.name: [] for feature in tokenizer.targets}
     passes = 0
     for start in range(0, len(rows), ENCODED_AT_ONCE):
-        for prompts in batches(tokenizer.prompts(rows.iloc[start : start + ENCODED_AT_ONCE])):
+        encoded = tokenizer.prompts(rows.iloc[start : start + ENCODED_AT_ONCE])
+        for prompts in batches(encoded, BATCH_TOKENS):
             writer = _Writer(model, tokenizer, prompts)
             for feature, stop in zip(tokenizer.targets, tokenizer.stops(), strict=True):
                 values[feature.name] += writer.write(feature, stop)
