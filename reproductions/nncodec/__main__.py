@@ -13,15 +13,16 @@ from reproductions.nncodec.cases import CASES
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m reproductions.nncodec", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--out", type=Path, default=Path("results/reproduce-nncodec"))
     parser.add_argument("--seeds", type=int, help="for every case, in place of its own number")
     parser.add_argument("--redraw", action="store_true", help="use the runs that are there")
     options = parser.parse_args()
 
     if not options.redraw:
-        for name, case in CASES.items():
-            seeds = options.seeds or case.seeds
-            testbed.sweep(case.scenario, repeats=seeds, out=options.out / name, run_reports=False)
+        for name in options.only:
+            scenario, seeds = CASES[name].scenario, options.seeds or CASES[name].seeds
+            testbed.sweep(scenario, repeats=seeds, out=options.out / name, run_reports=False)
     found = [name for name in CASES if (options.out / name).exists()]
     runs = {name: analysis.read_case(options.out / name) for name in found}
     figures = options.out / "figures"

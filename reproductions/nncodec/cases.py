@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 PEER = "benchmarks.codec.peer:NNCodec"
 # A reliable transport never changes what is learned, so these take the cheapest.
-TWENTY_ROUNDS = {"rounds": 20, "transport": "tcp"}
+TWENTY_ROUNDS = {"rounds": 20, "transport": "tcp", "round_timeout": "1h"}
 
 
 class Case(NamedTuple):
@@ -28,6 +28,7 @@ def large_model(size: int) -> dict[str, Any]:
         "app": "v2x",
         "clients": 2,
         "rounds": 1,
+        "round_timeout": "1h",
         "transport": "fountain",
         "link": {"loss": "30%", "rate": "200Mbit"},
         "config": config | {"learning-rate": 3e-4},
@@ -35,8 +36,8 @@ def large_model(size: int) -> dict[str, Any]:
 
 
 CASES = {
-    "none": Case(language_model(), seeds=2),
-    "mixed": Case(language_model(kind="mixed")),
+    "none": Case(language_model(), seeds=3),
+    "mixed": Case(language_model(kind="mixed"), seeds=3),
     **{
         f"nnc_{percent}": Case(language_model({"name": "nnc", "ratio": f"{percent}%"}))
         for percent in (0.25, 0.5, 0.99, 2)
