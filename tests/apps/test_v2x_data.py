@@ -139,6 +139,14 @@ def test_whole_drives_are_held_out_and_whole_cells_dealt(tmp_path, drive):
         dataset.shares(5)
 
 
+def test_a_row_of_units_is_no_drive(tmp_path):
+    config = own_config(tmp_path) | {"held-out": 0.5}
+    expected = load(config).held_out
+    header, rows = (tmp_path / "drives.csv").read_text().split("\n", 1)
+    (tmp_path / "drives.csv").write_text(f"{header}\n,-,-,,,-,-,-\n{rows}")
+    assert load(config).held_out.reset_index(drop=True).equals(expected.reset_index(drop=True))
+
+
 def test_the_order_of_groups_says_what_is_predicted(tmp_path):
     config = own_config(tmp_path)
     described = load(config | {"order": "time, quality, configuration"}).description

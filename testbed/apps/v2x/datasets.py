@@ -70,19 +70,20 @@ def load(settings: Settings) -> Dataset:
         description = _fitted(description, table)
     rows = read_features(table, description.features, description)
 
+    # A row with no target teaches nothing, and one that names no owner belongs to no client.
+    labelled = has_values(rows, description.targets)
+    if not labelled.any():
+        raise AppInputError(
+            f"{table.source}: no row has a value to predict, such as "
+            f"'{description.targets[0].name}'."
+        )
     drives = _drives(table, whole)
-    held_out = drives.isin(_held_out_drives(table, drives, settings))
+    held_out = drives.isin(_held_out_drives(table, drives[labelled], settings))
     by = settings.clients_by or next(iter(whole.clients), "drive")
     owners = drives if by == "drive" else read_text(table, whole.clients.get(by, by))
-    # A row that names no owner belongs to no client, and one with no target teaches nothing.
-    labelled = has_values(rows, description.targets)
     training = labelled & ~held_out & (owners != "")
-    for part, chosen in (("training", training), ("held-out", labelled & held_out)):
-        if not chosen.any():
-            raise AppInputError(
-                f"{table.source}: no {part} row has both a value to predict "
-                f"(such as '{description.targets[0].name}') and a '{owners.name}'."
-            )
+    if not training.any():
+        raise AppInputError(f"{table.source}: no training row has a '{owners.name}'.")
     return Dataset(description, rows[training], rows[labelled & held_out], owners[training])
 
 
@@ -126,7 +127,7 @@ def _fitted(description: Description, table: Table) -> Description:
     absent = [f.name for f in description.features if table.find(f.name) is None]
     for side in (description.inputs, description.targets):
         if all(feature.name in absent for feature in side):
-            table.column(side[0].name)
+            table.column(side[0].name)  # Raises, and names the nearest column.
     if absent:
         log(logging.WARNING, "%s lacks these columns: %s", table.source, ", ".join(absent))
     return description.without(set(absent))
