@@ -1,3 +1,4 @@
+import copy
 import math
 
 import numpy as np
@@ -92,6 +93,17 @@ def test_a_batch_predicts_what_its_rows_do_alone_and_never_sees_the_truth(untrai
     pd.testing.assert_frame_equal(together, pd.concat(alone))
     assert passes == len(calls) / len(rows)
     assert together["cell"].notna().all()
+
+
+def test_training_and_the_cache_leave_no_tensor_on_the_cpu(untrained):
+    """The meta device refuses to mix with the CPU, as a GPU does."""
+    model, tokenizer, rows = untrained
+    meta = torch.device("meta")
+    model = copy.deepcopy(model).to(meta).requires_grad_()
+    batch, cache = Batch.of(tokenizer.encode(rows), meta), Cache(len(rows), meta)
+    model.loss(batch, 0.1).backward()
+    assert all(parameter.grad.is_meta for parameter in model.parameters())
+    assert all(model(piece, cache).logits.is_meta for piece in (batch[:5], batch[5:]))
 
 
 def test_accuracy_counts_values_only_and_the_slides_way_counts_everything():

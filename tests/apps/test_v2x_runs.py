@@ -35,6 +35,7 @@ def test_the_digit_model_beats_the_mean(run):
     metrics = run.summary["metrics"]
     assert metrics["server.accuracy"] > 0.75
     assert metrics["server.error.rsrp"] < 0.02 < 0.1 < metrics["server.mean_baseline.rsrp"]
+    assert metrics["server.absolute_error.rsrp"] < 1.5
     assert metrics["server.trees_baseline.rsrp"] < 0.02
     assert metrics["server.passes"] == len("-70") + 1 + len("1002.25")
 
