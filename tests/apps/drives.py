@@ -27,9 +27,9 @@ ping = 2
 """
 
 
-def drives(rows=400):
+def drives(rows=400, cells=4):
     rng = np.random.default_rng(0)
-    trips, cells = np.arange(rows) * 5 // rows, rng.integers(1, 5, rows)
+    trips, cells = np.arange(rows) * 5 // rows, 1 + rng.integers(cells, size=rows)
     return pd.DataFrame(
         {
             "when": pd.Timestamp("2021-06-02 09:58:00")
@@ -43,6 +43,15 @@ def drives(rows=400):
             "ping": np.where(rng.random(rows) < 0.3, np.nan, 1000.25 + cells),
         }
     )
+
+
+def ucc_like():
+    """Such drives under the names of the UCC logs, and in their spelling of time."""
+    names = {"trip": "file", "cell": "RAWCELLID", "mode": "NetworkMode"}
+    table = drives(40, cells=5).rename(columns=names)
+    others = ["Latitude", "Longitude", "RSRQ", "RSSI", "SNR", "CQI", "DL_bitrate", "UL_bitrate"]
+    moments = table["when"].dt.strftime("%Y.%m.%d_%H.%M.%S")
+    return table.assign(Timestamp=moments, State="D", **dict.fromkeys(others, 1))
 
 
 def own_config(folder, table=None, description=DESCRIPTION):

@@ -14,19 +14,23 @@ from safetensors.numpy import save_file
 
 import testbed
 from testbed import api
+from testbed.apps.v2x.description import BUNDLED
 from testbed.cli.main import app
 from testbed.experiment.sweep import driver
 from testbed.runtime import docker
 from testbed.runtime.namespaces import WarmHost
 from testbed.scenario import Draft, yaml_text
 from testbed.scenario.app import BUNDLED_APPS
+from tests.apps.drives import drives, ucc_like
 from tests.support import ROOT, public_data, require
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-BLOCK = re.compile(r"^```(sh|yaml|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-FILE_NAME = re.compile(r"# (\S+\.(?:yaml|py))\n")
+BLOCK = re.compile(r"^```(sh|yaml|toml|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+FILE_NAME = re.compile(r"# (\S+\.(?:yaml|toml|py))\n")
 SHORTER = {"local-epochs": 0.05, "local-steps": 1, "train-images": 200, "test-rows": 20}
-DATA_SETS = {"cifar": "cifar10-subset", "split": "cifar10-subset", "v2x": "ucc-5g"}
+SHORTER |= {"evaluate-rows": 8, "score-features": False}
+DATA_SETS = {"cifar": "cifar10-subset", "split": "cifar10-subset"}
+UCC_LOG = "B_2019.12.16_11.49.59.csv"
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +48,9 @@ def desk(tmp_path, monkeypatch, warm_host):
     Path("drive.csv").write_text("Timestamp,DL_bitrate\n0,9000\n1,12000\n2,7000\n")
     weights = np.random.default_rng(0).normal(size=(64, 32)).astype(np.float32)
     save_file({"weight": weights}, "update.safetensors")
+    ucc_like().to_csv(UCC_LOG)
+    names = {"when": "timestamp", "cell": "cell_id", "ping": "ping_ms"}
+    drives(cells=5).rename(columns=names).to_csv("drives.csv")
 
     resolve, run_sweep = Draft.resolve, driver.run_sweep
 
@@ -51,6 +58,14 @@ def desk(tmp_path, monkeypatch, warm_host):
         scenario = resolve(draft)
         if scenario.app.name in DATA_SETS:
             public_data(DATA_SETS[scenario.app.name])
+        if scenario.run_config.get("dataset") == "ucc":
+            made_up = {
+                "dataset": "own",
+                "table": tmp_path / UCC_LOG,
+                "description": BUNDLED / "ucc.toml",
+            }
+            for key, value in made_up.items():
+                draft = draft.with_value(f"config.{key}", str(value))
         if scenario.runtime == "docker" or scenario.limits_resources:
             require(not docker.obstacle(), docker.obstacle())
         for key in SHORTER.keys() & scenario.run_config.keys():
