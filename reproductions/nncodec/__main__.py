@@ -25,14 +25,16 @@ def main() -> None:
             testbed.sweep(scenario, repeats=seeds, out=options.out / name, run_reports=False)
     found = [name for name in CASES if (options.out / name).exists()]
     runs = {name: analysis.read_case(options.out / name) for name in found}
+    if not runs:
+        raise testbed.InputError(f"{options.out} holds no runs. Leave out --redraw to make them.")
     figures = options.out / "figures"
-    Console().print(
+    tables = (
         findings_table("Bytes against accuracy: UCC 5G", analysis.compression(runs, figures)),
         findings_table("Mean relative error: UCC 5G", analysis.prediction(runs)),
         findings_table(f"Split learning: {analysis.cifar_name()}", analysis.split(runs)),
         findings_table("Larger models at 30% loss: UCC 5G", analysis.sizes(runs)),
-        f"Figures: {figures}",
     )
+    Console().print(*(table for table in tables if table.rows), f"Figures: {figures}")
 
 
 if __name__ == "__main__":

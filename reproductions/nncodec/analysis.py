@@ -1,33 +1,21 @@
-"""Findings from the finished cases. A case is compared with the plain runs of the same seeds."""
+"""Findings from the finished cases. Those that lack a case are left out."""
 
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 
 import testbed
 from reproductions.findings import Finding
+from reproductions.nncodec.curves import Cost, need, of_seed, with_error
 from testbed.apps.cifar.data import SUBSET
 from testbed.apps.common.files import data_folder
-from testbed.results.charts import Axis, Chart, Series, mean_point
+from testbed.results.charts import Axis, Chart, Point, Series
 from testbed.results.drawing import save
 
 Runs = Mapping[str, pd.DataFrame]
 
 ALLOWED_POINTS = 0.35
-
-
-class Cost(NamedTuple):
-    share: float
-    """Of the plain run's bytes, in both directions."""
-    points: pd.Series
-    """Accuracy lost, by seed."""
-
-    def __str__(self) -> str:
-        each = ", ".join(f"{-lost:+.2f}" for lost in self.points)
-        return f"{self.share:.2%} of the bytes, {-self.points.mean():+.2f} points ({each})"
 
 
 def read_case(folder: Path) -> pd.DataFrame:
@@ -42,84 +30,81 @@ def read_case(folder: Path) -> pd.DataFrame:
     return runs.rename(columns=lambda name: name.removeprefix("metrics.server."))
 
 
-def cost(runs: pd.DataFrame, plain: pd.DataFrame) -> Cost:
-    paired = plain.loc[runs.index]
-    share = runs["sent"].sum() / paired["sent"].sum()
-    return Cost(share, 100 * (paired["accuracy"] - runs["accuracy"]))
-
-
-def share_needed(curve: list[Cost], allowed: float) -> tuple[str, float]:
-    """The bytes at which the loss passes the allowance: between two points, or else a bound."""
-    falling = sorted(curve, key=lambda point: -point.share)
-    if falling[0].points.mean() > allowed:
-        return "over", falling[0].share
-    for rich, poor in pairwise(falling):
-        less, more = rich.points.mean(), poor.points.mean()
-        if more > allowed:
-            way = (allowed - less) / (more - less)
-            return "about", rich.share * (poor.share / rich.share) ** way
-    return "under", falling[-1].share
-
-
 def compression(runs: Runs, figures: Path) -> Iterator[Finding]:
+    if "none" not in runs:
+        return
     plain = runs["none"]
     for way in ("", "all_tokens_"):
         accuracy, perplexity = plain[[f"{way}accuracy", f"{way}perplexity"]].mean()
         yield Finding(f"none: {way}accuracy, perplexity", f"{accuracy:.2%}, {perplexity:.3f}")
-    curves: dict[str, list[Cost]] = {"nnc": [], "nncodec": []}
+    curves: dict[str, list[Cost]] = {}
     for name, case in runs.items():
-        if (codec := name.partition("_")[0]) in curves:
-            curves[codec].append(cost(case, plain))
+        if (codec := name.partition("_")[0]) in ("nnc", "nncodec"):
+            cost = Cost.of(case, plain)
+            curves.setdefault(codec, []).append(cost)
             rise = (case["perplexity"] / plain["perplexity"]).mean() - 1
-            slides = 100 * (case["all_tokens_accuracy"] - plain["all_tokens_accuracy"]).mean()
-            beside = f"perplexity {rise:+.1%}, all tokens {slides:+.2f} points"
-            yield Finding(name, f"{curves[codec][-1]}, {beside}")
+            slides = with_error(100 * (case["all_tokens_accuracy"] - plain["all_tokens_accuracy"]))
+            yield Finding(name, f"{cost}, perplexity {rise:+.1%}, all tokens {slides} points")
+    if within := [cost for cost in curves.get("nnc", []) if cost.shares.max() <= 0.01]:
+        ours = max(within, key=lambda cost: cost.shares.mean())
+        met = ours.points.mean() >= -ALLOWED_POINTS
+        yield Finding("nnc", str(ours), f"1%, -{ALLOWED_POINTS} points", met)
+    if len(curves) == 2:
+        yield from _ratios(curves["nnc"], curves["nncodec"], plain.index)
+    if curves:
+        _draw(curves, figures)
 
-    ours = max((point for point in curves["nnc"] if point.share <= 0.01), key=lambda p: p.share)
-    met = ours.points.mean() <= ALLOWED_POINTS
-    yield Finding("nnc", str(ours), f"1%, -{ALLOWED_POINTS} points", met)
-    (our_bound, our_share), (its_bound, its_share) = (
-        share_needed(curve, ALLOWED_POINTS) for curve in curves.values()
-    )
-    yield Finding(
-        f"bytes at -{ALLOWED_POINTS} points, nncodec / nnc",
-        f"{its_bound} {its_share:.2%} / {our_bound} {our_share:.2%}: {its_share / our_share:.2f}",
-        "2",
-        its_share >= 2 * our_share and its_bound != "under" and our_bound != "over",
-    )
-    best = max(curves["nncodec"], key=lambda point: point.share)
-    bound, share = share_needed(curves["nnc"], best.points.mean())
-    yield Finding(
-        f"bytes at nncodec's {-best.points.mean():+.2f} points, nncodec / nnc",
-        f"{best.share:.2%} / {bound} {share:.2%}: {best.share / share:.2f}",
-    )
 
-    series = [
-        Series(codec, [mean_point(100 * point.share, -point.points) for point in curve])
-        for codec, curve in curves.items()
-    ]
-    axes = Axis("Bytes sent (% of uncompressed)", log=True), Axis("Accuracy on UCC 5G (points)")
-    save(Chart("bytes-accuracy", *axes, series), figures)
+def _ratios(nnc: list[Cost], peer: list[Cost], seeds: pd.Index) -> Iterator[Finding]:
+    def ratio(nnc: list[Cost], peer: list[Cost]) -> tuple[str, bool]:
+        ours, its = need(nnc, ALLOWED_POINTS), need(peer, ALLOWED_POINTS)
+        shown = its.bound != "under" and ours.bound != "over"
+        return (
+            f"{its} / {ours}: {its.share / ours.share:.2f}",
+            shown and its.share >= 2 * ours.share,
+        )
+
+    measured, met = ratio(nnc, peer)
+    yield Finding(f"bytes at -{ALLOWED_POINTS} points, nncodec / nnc", measured, "2", met)
+    for seed in seeds:
+        if all(both := (of_seed(nnc, seed), of_seed(peer, seed))):
+            yield Finding(f"  by seed {seed} alone", ratio(*both)[0])
+
+
+def _draw(curves: Mapping[str, list[Cost]], figures: Path) -> None:
+    def point(cost: Cost) -> Point:
+        mean, error = cost.points.mean(), cost.points.sem()
+        notes = {"runs": len(cost.points)}
+        return Point(100 * cost.shares.mean(), mean, mean - error, mean + error, notes=notes)
+
+    series = [Series(codec, [*map(point, curve)]) for codec, curve in curves.items()]
+    bytes_sent = Axis("Bytes sent (% of uncompressed)", log=True, ticks=(0.25, 0.5, 1, 2, 4))
+    accuracy = Axis("Change in accuracy, UCC (points)")
+    save(Chart("bytes-accuracy", bytes_sent, accuracy, series), figures)
 
 
 def prediction(runs: Runs) -> Iterator[Finding]:
-    mixed = runs["mixed"].mean(numeric_only=True)
-    digits = runs["none"].loc[runs["mixed"].index].mean(numeric_only=True)
-    for feature in digits.filter(regex=r"^error\.").index.str.removeprefix("error."):
+    if not {"none", "mixed"} <= runs.keys():
+        return
+    digits, mixed = runs["none"].align(runs["mixed"], "inner", axis="index")
+    for error in digits.filter(regex=r"^error\."):
+        feature = error.removeprefix("error.")
+        change, absolute = mixed[error] - digits[error], f"absolute_{error}"
         yield Finding(
             feature,
-            f"digits {digits[f'error.{feature}']:.1%}, mixed {mixed[f'error.{feature}']:.1%}, "
-            f"mean {digits[f'mean_baseline.{feature}']:.1%}, "
-            f"trees {digits[f'trees_baseline.{feature}']:.1%}",
+            f"digits {digits[error].mean():.1%}, mixed {mixed[error].mean():.1%} "
+            f"({with_error(100 * change)} points), "
+            f"mean {digits[f'mean_baseline.{feature}'].mean():.1%}, "
+            f"trees {digits[f'trees_baseline.{feature}'].mean():.1%}; "
+            f"absolute: digits {digits[absolute].mean():.2f}, mixed {mixed[absolute].mean():.2f}",
+            "mixed no worse",
+            change.mean() <= 0,
         )
-    rsrp, mean = digits["error.RSRP"], digits["mean_baseline.RSRP"]
+    rsrp, mean = digits[["error.RSRP", "mean_baseline.RSRP"]].mean()
     yield Finding("RSRP, digits", f"{rsrp:.1%}", f"10% and {mean:.1%}", rsrp < min(0.1, mean))
-    yield Finding(
-        "RSRP, mixed", f"{mixed['error.RSRP']:.1%}", f"{rsrp:.1%}", mixed["error.RSRP"] <= rsrp
-    )
-    share = mixed["passes"] / digits["passes"]
-    measured = f"{mixed['passes']:.1f} / {digits['passes']:.1f} = {share:.3f}"
-    yield Finding("passes, mixed / digits", measured, "1/3", share <= 1 / 3)
+    few, many = mixed["passes"].mean(), digits["passes"].mean()
+    measured = f"{few:.1f} / {many:.1f} = {few / many:.3f}"
+    yield Finding("passes, mixed / digits", measured, "1/3", few <= many / 3)
 
 
 def cifar_name() -> str:
@@ -127,9 +112,12 @@ def cifar_name() -> str:
 
 
 def split(runs: Runs) -> Iterator[Finding]:
+    if not {"split_none", "split_nnc"} <= runs.keys():
+        return
     yield Finding("none: accuracy", ", ".join(f"{x:.2%}" for x in runs["split_none"]["accuracy"]))
-    ours = cost(runs["split_nnc"], runs["split_none"])
-    yield Finding("nnc", str(ours), "5%, -1 point", ours.share <= 0.05 and ours.points.mean() <= 1)
+    ours = Cost.of(runs["split_nnc"], runs["split_none"])
+    met = ours.shares.max() <= 0.05 and ours.points.mean() >= -1
+    yield Finding("nnc", str(ours), "5%, -1 point", met)
 
 
 def sizes(runs: Runs) -> Iterator[Finding]:
