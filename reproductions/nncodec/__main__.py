@@ -3,10 +3,8 @@
 import argparse
 from pathlib import Path
 
-from rich.console import Console
-
 import testbed
-from reproductions.findings import findings_table
+from benchmarks.table import Result, tabulate
 from reproductions.nncodec import analysis
 from reproductions.nncodec.cases import CASES
 
@@ -23,18 +21,25 @@ def main() -> None:
         for name in options.only:
             scenario, seeds = CASES[name].scenario, options.seeds or CASES[name].seeds
             testbed.sweep(scenario, repeats=seeds, out=options.out / name, run_reports=False)
-    found = [name for name in CASES if (options.out / name).exists()]
-    runs = {name: analysis.read_case(options.out / name) for name in found}
+    begun = [folder for name in CASES if (folder := options.out / name).exists()]
+    runs = {
+        folder.name: analysis.read_case(folder) for folder in begun if len(testbed.load(folder))
+    }
     if not runs:
         raise testbed.InputError(f"{options.out} holds no runs. Leave out --redraw to make them.")
     figures = options.out / "figures"
-    tables = (
-        findings_table("Bytes against accuracy: UCC 5G", analysis.compression(runs, figures)),
-        findings_table("Mean relative error: UCC 5G", analysis.prediction(runs)),
-        findings_table(f"Split learning: {analysis.cifar_name()}", analysis.split(runs)),
-        findings_table("Larger models at 30% loss: UCC 5G", analysis.sizes(runs)),
-    )
-    Console().print(*(table for table in tables if table.rows), f"Figures: {figures}")
+    sections = {
+        "Bytes against accuracy: UCC 5G": analysis.compression(runs, figures),
+        "Mean relative error: UCC 5G": analysis.prediction(runs),
+        f"Split learning: {analysis.cifar_name()}": analysis.split(runs),
+        "Larger models at 30% loss: UCC 5G": analysis.sizes(runs),
+    }
+    results = []
+    for title, section in sections.items():
+        if found := list(section):
+            results += [Result(title, ""), *found]
+    tabulate(results, options.out / "findings.csv", (42, 70, 16))
+    print(f"Figures: {figures}")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 import testbed
-from reproductions.findings import Finding
+from benchmarks.table import Result
 from reproductions.nncodec.curves import Cost, need, of_seed, with_error
 from testbed.apps.cifar.data import SUBSET
 from testbed.apps.common.files import data_folder
@@ -30,13 +30,13 @@ def read_case(folder: Path) -> pd.DataFrame:
     return runs.rename(columns=lambda name: name.removeprefix("metrics.server."))
 
 
-def compression(runs: Runs, figures: Path) -> Iterator[Finding]:
+def compression(runs: Runs, figures: Path) -> Iterator[Result]:
     if "none" not in runs:
         return
     plain = runs["none"]
     for way in ("", "all_tokens_"):
         accuracy, perplexity = plain[[f"{way}accuracy", f"{way}perplexity"]].mean()
-        yield Finding(f"none: {way}accuracy, perplexity", f"{accuracy:.2%}, {perplexity:.3f}")
+        yield Result(f"none: {way}accuracy, perplexity", f"{accuracy:.2%}, {perplexity:.3f}")
     curves: dict[str, list[Cost]] = {}
     for name, case in runs.items():
         if (codec := name.partition("_")[0]) in ("nnc", "nncodec"):
@@ -44,18 +44,18 @@ def compression(runs: Runs, figures: Path) -> Iterator[Finding]:
             curves.setdefault(codec, []).append(cost)
             rise = (case["perplexity"] / plain["perplexity"]).mean() - 1
             slides = with_error(100 * (case["all_tokens_accuracy"] - plain["all_tokens_accuracy"]))
-            yield Finding(name, f"{cost}, perplexity {rise:+.1%}, all tokens {slides} points")
+            yield Result(name, f"{cost}, perplexity {rise:+.1%}, all tokens {slides} points")
     if within := [cost for cost in curves.get("nnc", []) if cost.shares.max() <= 0.01]:
         ours = max(within, key=lambda cost: cost.shares.mean())
         met = ours.points.mean() >= -ALLOWED_POINTS
-        yield Finding("nnc", str(ours), f"1%, -{ALLOWED_POINTS} points", met)
+        yield Result("nnc", str(ours), f"1%, -{ALLOWED_POINTS} points", met)
     if len(curves) == 2:
         yield from _ratios(curves["nnc"], curves["nncodec"], plain.index)
     if curves:
         _draw(curves, figures)
 
 
-def _ratios(nnc: list[Cost], peer: list[Cost], seeds: pd.Index) -> Iterator[Finding]:
+def _ratios(nnc: list[Cost], peer: list[Cost], seeds: pd.Index) -> Iterator[Result]:
     def ratio(nnc: list[Cost], peer: list[Cost]) -> tuple[str, bool]:
         ours, its = need(nnc, ALLOWED_POINTS), need(peer, ALLOWED_POINTS)
         shown = its.bound != "under" and ours.bound != "over"
@@ -65,10 +65,10 @@ def _ratios(nnc: list[Cost], peer: list[Cost], seeds: pd.Index) -> Iterator[Find
         )
 
     measured, met = ratio(nnc, peer)
-    yield Finding(f"bytes at -{ALLOWED_POINTS} points, nncodec / nnc", measured, "2", met)
+    yield Result(f"bytes at -{ALLOWED_POINTS} points, nncodec / nnc", measured, "2", met)
     for seed in seeds:
         if all(both := (of_seed(nnc, seed), of_seed(peer, seed))):
-            yield Finding(f"  by seed {seed} alone", ratio(*both)[0])
+            yield Result(f"  by seed {seed} alone", ratio(*both)[0])
 
 
 def _draw(curves: Mapping[str, list[Cost]], figures: Path) -> None:
@@ -83,14 +83,14 @@ def _draw(curves: Mapping[str, list[Cost]], figures: Path) -> None:
     save(Chart("bytes-accuracy", bytes_sent, accuracy, series), figures)
 
 
-def prediction(runs: Runs) -> Iterator[Finding]:
+def prediction(runs: Runs) -> Iterator[Result]:
     if not {"none", "mixed"} <= runs.keys():
         return
     digits, mixed = runs["none"].align(runs["mixed"], "inner", axis="index")
     for error in digits.filter(regex=r"^error\."):
         feature = error.removeprefix("error.")
         change, absolute = mixed[error] - digits[error], f"absolute_{error}"
-        yield Finding(
+        yield Result(
             feature,
             f"digits {digits[error].mean():.1%}, mixed {mixed[error].mean():.1%} "
             f"({with_error(100 * change)} points), "
@@ -101,27 +101,27 @@ def prediction(runs: Runs) -> Iterator[Finding]:
             change.mean() <= 0,
         )
     rsrp, mean = digits[["error.RSRP", "mean_baseline.RSRP"]].mean()
-    yield Finding("RSRP, digits", f"{rsrp:.1%}", f"10% and {mean:.1%}", rsrp < min(0.1, mean))
+    yield Result("RSRP, digits", f"{rsrp:.1%}", f"10% and {mean:.1%}", rsrp < min(0.1, mean))
     few, many = mixed["passes"].mean(), digits["passes"].mean()
     measured = f"{few:.1f} / {many:.1f} = {few / many:.3f}"
-    yield Finding("passes, mixed / digits", measured, "1/3", few <= many / 3)
+    yield Result("passes, mixed / digits", measured, "1/3", few <= many / 3)
 
 
 def cifar_name() -> str:
     return "a CIFAR-10 subset" if (data_folder() / SUBSET).exists() else "CIFAR-10"
 
 
-def split(runs: Runs) -> Iterator[Finding]:
+def split(runs: Runs) -> Iterator[Result]:
     if not {"split_none", "split_nnc"} <= runs.keys():
         return
-    yield Finding("none: accuracy", ", ".join(f"{x:.2%}" for x in runs["split_none"]["accuracy"]))
+    yield Result("none: accuracy", ", ".join(f"{x:.2%}" for x in runs["split_none"]["accuracy"]))
     ours = Cost.of(runs["split_nnc"], runs["split_none"])
     met = ours.shares.max() <= 0.05 and ours.points.mean() >= -1
-    yield Finding("nnc", str(ours), "5%, -1 point", met)
+    yield Result("nnc", str(ours), "5%, -1 point", met)
 
 
-def sizes(runs: Runs) -> Iterator[Finding]:
+def sizes(runs: Runs) -> Iterator[Result]:
     for name in sorted(runs.keys() & {"size_1", "size_2"}):
         delivered, expected = runs[name][["updates.delivered", "updates.expected"]].sum()
         measured = f"{delivered} of {expected} updates in {runs[name]['seconds'].mean():.0f} s"
-        yield Finding(name, measured, "all", delivered == expected)
+        yield Result(name, measured, "all", delivered == expected)
