@@ -33,6 +33,8 @@ def megabits_each_second(recording):
         ("10.0\t1.5\n11.0\t1.5\n12.0\t0\n13.0\t7\n13.0\t9\n", {}),
         ("\ufeff0  1.5\r\n\r\n1  1.5\r\n2  0 \r\n3  8", {}),
         ("Drive to work\n\ntime;rate\n0;1,5\n1;1,5\n2;0\n3;8\n;\n", {}),
+        ("Walk of 30 min in the US\n0 1.5\n1 1.5\n2 0\n3 8\n", {}),
+        ("time,rate (Mbps)\n-,-\n0,1.5\n1,1.5\n2,0\n3,8\n", {}),
         ("0 1,5\n1 1,5\n2 0\n3 8\n", {}),
         ('"0","1,5"\n"1","1,5"\n"2","0"\n"3","8"\n', {}),
         ("# time rate\n0, 1.5\n# a bridge\n1, 1.5\n2, 0\n3, 8\n", {}),
@@ -87,6 +89,9 @@ def test_a_mahimahi_trace_reads_the_same_however_it_was_saved(read, text):
         ("t,DL,UL\n0,1,2\n", {"column": "DL"}, "unit: kbit"),
         ("t,down,up\n0,1,2\n", {"column": "dwn", "unit": "kbit"}, "Did you mean 'down'"),
         ("t,DL\n01/02/2024 23:59:59,1\n02/02/2024 00:00:00,1\n", DRIVE, "line 3: .* month first"),
+        ("time,rate (kbit/s)\n# a bridge\n0,1500\n", {}, "line 1: it names kbit/s.*`unit`"),
+        ("time_ms,rate\n-,-\n0,5\n10,5\n", {}, "line 1: it names ms.*`time_unit`"),
+        ('t,DL,note\n0,1,\n1,1,"tunnel\n2,9,\n', DRIVE, "line 3: a quote opens here"),
         ("0 5\n".encode("utf-16"), {}, "not UTF-8"),
     ],
 )

@@ -14,11 +14,17 @@ from testbed.link.traces.table import MISSING, BadLine, Column, Numbers, Table
 
 MAX_FILE_BYTES = 32 * 10**6
 _MAHIMAHI_PACKET_BYTES = 1500
+_USUAL_UNIT = "Mbit"
 _ONLY_WHOLE_NUMBERS = re.compile(r"(?:\d+\n)++")
 _LONGEST_LIKELY_STEP = 100  # Rows further apart than this many "seconds" are probably in ms.
 _FIRST_EPOCH_IN_MS = 1e11
 _RATE_UNIT = re.compile(r"(?<![a-z])[kmg]?(?:bit/?s?|bps|b/s|bytes?/s)(?![a-z])", re.IGNORECASE)
-_TIME_UNIT = re.compile(r"(?<![a-z])(?:ms|us|s|sec|min|(?:milli)?seconds|minutes)(?![a-z])", re.I)
+# A title such as "Walk of 30 min in the US" names no unit.
+_TIME_UNIT = re.compile(
+    r"(?<![a-z\d])(?<!\d )(?!(?<= )(?-i:US))"
+    r"(?:ms|us|s|sec|min|(?:milli)?seconds|minutes)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -87,7 +93,22 @@ def _from_table(table: Table, layout: Layout) -> Recording:
         names = [header[place] for place in places]
         if "time" in names[1].lower() and "time" not in names[0].lower():
             places, names = places[::-1], names[::-1]
+    _refuse_stray_units(table, rows[0], names, layout)
     return _from_rates(table, rows, places, names, layout)
+
+
+def _refuse_stray_units(table: Table, first: int, names: list[str], layout: Layout) -> None:
+    """Only the row above the numbers is the header, so a unit further up would go unheeded."""
+    has_time_unit = layout.time_unit or _unit_in(names[0], _TIME_UNIT)
+    has_unit = layout.unit or _unit_in(names[1], _RATE_UNIT)
+    for line, row in zip(table.lines[:first], table.rows, strict=False):
+        time_unit, unit = (_unit_in(" ".join(row), units) for units in (_TIME_UNIT, _RATE_UNIT))
+        if not has_unit and unit and parse_rate(f"1 {unit}") != parse_rate(f"1 {_USUAL_UNIT}"):
+            raise BadLine(line, f"it names {unit}, outside the rates' header. Add `unit`.")
+        if not has_time_unit and time_unit and parse_seconds(f"1 {time_unit}") < 1:
+            raise BadLine(
+                line, f"it names {time_unit}, outside the times' header. Add `time_unit`."
+            )
 
 
 def _row_after_header(table: Table, column: str) -> int:
@@ -142,7 +163,7 @@ def _from_rates(
     table: Table, rows: list[int], places: list[int], names: list[str], layout: Layout
 ) -> Recording:
     """A rate holds until the next row's time, and the last one for a usual step."""
-    unit = layout.unit or _unit_in(names[1], _RATE_UNIT) or (None if layout.column else "Mbit")
+    unit = layout.unit or _unit_in(names[1], _RATE_UNIT) or (None if layout.column else _USUAL_UNIT)
     if not unit:
         raise ValueError(f"say what '{layout.column}' is measured in, such as `unit: kbit`.")
     written = table.column(rows, places[1]).texts

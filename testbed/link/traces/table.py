@@ -85,12 +85,16 @@ class Table:
         lines = text.split("\n")
         delimiter = _delimiter(lines)
         numbers, rows = [], []
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader([*lines, ""], delimiter=delimiter, skipinitialspace=True)
+        last_line = 0
         try:
             for row in reader:
+                if row and reader.line_num > len(lines):  # The blank line that was added is in it.
+                    raise BadLine(last_line + 1, "a quote opens here and never closes.")
+                last_line = reader.line_num
                 fields = [field.strip() for field in row]
                 if any(fields):
-                    numbers.append(reader.line_num)
+                    numbers.append(last_line)
                     rows.append(
                         [field for field in fields if field] if delimiter == " " else fields
                     )
