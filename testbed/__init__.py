@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+from testbed.core.cache import choose_compile_cache
+
 # Loaded on first use, because the command and the bundled apps import through this package.
 _HOMES = {
     "InputError": "testbed.core.errors",
@@ -19,4 +21,5 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'testbed' has no attribute '{name}'")
+    choose_compile_cache()
     return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,7 +1,8 @@
 """What passes between the message layer and a transport."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 Buffer = bytes | bytearray | memoryview
 MAX_MESSAGE_BYTES = 2**31 - 1
@@ -17,7 +18,15 @@ class Payload:
     """Each recipient, with the part that is for it alone."""
 
     def size_for(self, recipient: int) -> int:
-        return sum(memoryview(piece).nbytes for piece in (*self.shared, *self.own[recipient]))
+        return self._shared_size + _size_of(self.own[recipient])
+
+    @cached_property
+    def _shared_size(self) -> int:
+        return _size_of(self.shared)
+
+
+def _size_of(pieces: Iterable[Buffer]) -> int:
+    return sum(memoryview(piece).nbytes for piece in pieces)
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def explain(error: ValidationError) -> list[str]:
     """A line 'key: cause' for each problem."""
     lines = []
     for problem in error.errors():
-        keys = [str(key) for key in problem["loc"]]
+        keys = [str(key) for key in problem["loc"] if key != "[key]"]
         raised = problem.get("ctx", {}).get("error")
         if isinstance(raised, BadKey):
             keys.append(raised.key)
@@ -63,6 +63,10 @@ def explain(error: ValidationError) -> list[str]:
             cause = str(raised)
         elif problem["type"] == "missing":
             cause = "this key is required."
+        elif problem["loc"][-1:] == ("[key]",):
+            cause = "a name must be text. Put it in quotes."
+        elif problem["type"] in ("tuple_type", "list_type"):
+            cause = f"expected a list, not {problem['input']!r:.60}."
         elif problem["type"] in ("model_type", "dict_type"):
             cause = f"expected keys and values, not {problem['input']!r:.60}."
         else:

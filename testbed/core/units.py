@@ -7,9 +7,10 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
 
-_QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*([^\d\s,.][^\d,]*)?")
+_QUANTITY = re.compile(r"([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*([^\d\s,.][^\d,]*)?")
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 _RATE_UNIT = re.compile(r"((?i:[kmg]i?)?)((?i:bits?(?:/s|ps)?)|[bB](?:ps|/s)|(?i:bytes?/s))")
+_LIKELY_BITS_A_SECOND = 10_000
 _SIZE_UNIT = re.compile(r"([kmg]i?)?(?:b|bytes?)?")
 _TIME_UNITS = {
     spelling: Decimal(seconds)
@@ -29,7 +30,7 @@ def split_quantity(value: object, example: str, signed: bool = False) -> tuple[D
     match = _QUANTITY.fullmatch(str(value).strip())
     if not match:
         point = " with a point for decimals and no comma," if "," in str(value) else ""
-        raise ValueError(f"{value!r} is not understood. Write it{point} like {example}.")
+        raise ValueError(f"{value!r:.60} is not understood. Write it{point} like {example}.")
     number = Decimal(match[1])
     if number < 0 and not signed:
         raise ValueError(f"{value} is negative. Write it like {example}.")
@@ -61,6 +62,10 @@ def parse_rate(value: object) -> float:
     number, unit = split_quantity(value, "50Mbit")
     match = _RATE_UNIT.fullmatch(unit)
     if not match:
+        if unit.lower() not in _PREFIXES and "b" not in unit.lower():
+            raise ValueError(f"'{unit}' is not a unit of rate. Use kbit, Mbit, Gbit or MB/s.")
+        if not unit and number >= _LIKELY_BITS_A_SECOND:
+            raise ValueError(f"{value} has no unit. Write it like {format_rate(float(number))}.")
         cause = "is ambiguous as a rate" if unit else "has no unit"
         raise ValueError(f"{value} {cause}. Write {number}Mbit for bits or {number}MB/s for bytes.")
     in_bytes = match[2] in ("Bps", "B/s") or match[2].lower().startswith("byte")

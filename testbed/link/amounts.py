@@ -71,7 +71,10 @@ def _parse_load(value: object) -> Amount:
 
 
 def _parse_reorder(value: object) -> bool | float:
-    return value if isinstance(value, bool) else units.parse_fraction(value)
+    if isinstance(value, bool):
+        return value
+    units.split_quantity(value, "true, false or 5%")
+    return units.parse_fraction(value)
 
 
 def _check_rate(rate: float) -> float:
