@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from testbed.core.events.learning import ClientWorked, MessageSent, ReplyMissed
 from testbed.results.files import Row
+from testbed.results.shelf import Shelf
 from testbed.results.transfers import microseconds
 
 COLUMNS = ("round", "client", "group", "compute_seconds", "update", "cause")
@@ -52,14 +54,14 @@ class _Turn:
 class Clients:
     """All clients' parts in all rounds of a run."""
 
-    def __init__(self, groups: Sequence[str | None]) -> None:
+    def __init__(self, groups: Sequence[str | None], folder: Path) -> None:
         self._groups = groups
-        self._rounds: dict[int, dict[int, _Turn]] = defaultdict(lambda: defaultdict(_Turn))
+        self.shelf: Shelf[dict[int, _Turn]] = Shelf(folder, lambda: defaultdict(_Turn))
         self.absent: dict[int, str] = {}
         """The clients that have no process now, with the cause."""
 
     def add(self, event: MessageSent | ClientWorked | ReplyMissed) -> None:
-        turn = self._rounds[event.round][event.client]
+        turn = self.shelf.edit(event.round)[event.client]
         match event:
             case MessageSent(direction="downlink"):
                 turn.asked.append(event.kind)
@@ -70,12 +72,12 @@ class Clients:
 
     def note_absences(self, round: int) -> None:
         for client, cause in self.absent.items():
-            self._rounds[round][client].absence = cause
+            self.shelf.edit(round)[client].absence = cause
 
     def replies(self, round: int, kind: str) -> tuple[int, int]:
         """How many replies of a kind were expected, and how many of them came."""
         expected = delivered = 0
-        for turn in self._rounds[round].values():
+        for turn in self.shelf.read(round).values():
             missed = Counter(miss.kind for miss in turn.missed)[kind]
             asked = max(turn.asked.count(kind), missed)
             expected += asked
@@ -83,13 +85,14 @@ class Clients:
         return expected, delivered
 
     def timeouts(self, round: int) -> int:
-        return sum(miss.timed_out for turn in self._rounds[round].values() for miss in turn.missed)
+        turns = self.shelf.read(round).values()
+        return sum(miss.timed_out for turn in turns for miss in turn.missed)
 
     def missed_any(self, round: int) -> bool:
-        return any(turn.missed for turn in self._rounds[round].values())
+        return any(turn.missed for turn in self.shelf.read(round).values())
 
     def rows(self, round: int, finished: bool = True) -> list[Row]:
-        turns, idle = self._rounds[round], _Turn()
+        turns, idle = self.shelf.read(round), _Turn()
         return [
             {"round": round, "client": client, "group": group}
             | dict(turns.get(client, idle).row(finished))

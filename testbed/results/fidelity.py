@@ -1,11 +1,11 @@
 """The verdict on whether a run's figures came from the link and devices that were described."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from testbed.core.events import Event
-from testbed.core.events.learning import ClientWorked, RoundEnded
+from testbed.core.events.learning import ClientWorked, MessageSent, RoundEnded
 from testbed.core.events.link import LinkMeasured
 from testbed.core.events.transport import ModemAccount
 from testbed.core.nodes import name_of
@@ -19,6 +19,7 @@ _STARVED_ENOUGH_TO_SLOW_ROUNDS = 0.25
 _NOTICEABLE_SHARE_OF_ROUNDS = 0.1
 _NOTICEABLE_SECONDS = 0.25
 _NAMES_SHOWN = 3
+_UNCHECKED = "The run ended before the emulator gave its account, so the link is unchecked."
 
 
 class Fidelity:
@@ -26,35 +27,40 @@ class Fidelity:
 
     def __init__(self) -> None:
         self._link: LinkMeasured | None = None
+        self._link_was_used = False
         self._round_seconds = 0.0
         self._modems: list[ModemAccount] = []
-        self._overruns: dict[int, list[ClientWorked]] = defaultdict(list)
+        self._overruns: Counter[int] = Counter()
+        self._worst_overrun: ClientWorked | None = None
 
     def handle(self, event: Event) -> None:
         match event:
             case LinkMeasured():
                 self._link = event
+            case MessageSent():
+                self._link_was_used = True
             case RoundEnded():
                 self._round_seconds += event.seconds
             case ModemAccount():
                 self._modems.append(event)
             case ClientWorked() if _is_overrun(event):
-                self._overruns[event.client].append(event)
+                self._overruns[event.client] += 1
+                worst = self._worst_overrun
+                if not worst or event.overrun_seconds > worst.overrun_seconds:
+                    self._worst_overrun = event
 
     def verdict(self) -> dict[str, Any]:
         """`links` has a row for each client and direction, with asked beside measured."""
-        silent = ["The emulator gave no account of the link, so it is unchecked. See logs/air.log."]
+        silent = [_UNCHECKED] if self._link_was_used else []
         notes = [*(self._link.notes if self._link else silent), *self._on_compute()]
         notes += self._on_modems()
         return {"ok": not notes, "notes": notes, "links": self._link.rows if self._link else []}
 
     def _on_compute(self) -> Iterator[str]:
-        overruns = [work for works in self._overruns.values() for work in works]
-        if overruns:
-            worst = max(overruns, key=lambda work: work.overrun_seconds)
+        if worst := self._worst_overrun:
             yield (
-                f"Training took longer than `compute` in {len(overruns)} of the replies of "
-                f"{_names(sorted(self._overruns))}. At worst, {name_of(worst.client)} took "
+                f"Training took longer than `compute` in {self._overruns.total()} of the replies "
+                f"of {_names(sorted(self._overruns))}. At worst, {name_of(worst.client)} took "
                 f"{worst.compute_seconds:.2f} s in round {worst.round}, "
                 f"{worst.overrun_seconds:.2f} s too long. Raise `compute`, or use fewer clients."
             )

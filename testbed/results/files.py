@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,13 @@ Row = Mapping[str, Any]
 
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
+_ROWS_AT_ONCE = 1000
+
+csv.field_size_limit(2**31 - 1)  # An app's error can list every tensor of its model.
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}.new")
+    draft = _draft_of(path)
     draft.write_bytes(content)
     draft.replace(path)
 
@@ -41,9 +45,9 @@ def write_lines(path: Path, lines: Iterable[Iterable[object]]) -> None:
     replace_file(path, _lines(lines))
 
 
-def read_csv(path: Path) -> list[list[str]]:
+def read_csv(path: Path) -> Iterator[list[str]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.reader(file))
+        yield from csv.reader(file)
 
 
 def unguarded(cell: str) -> str:
@@ -56,27 +60,35 @@ class GrowingTable:
 
     def __init__(self, path: Path, columns: Sequence[str], rows: Sequence[Row] = ()) -> None:
         self._path = path
-        self._columns = list(columns)
-        self.replace(rows)
+        self.columns = _columns_of(rows, columns)
+        write_csv(path, rows, self.columns)
 
     def append(self, rows: Sequence[Row]) -> None:
         if not rows:
             return
-        columns = _columns_of(rows, self._columns)
-        if columns != self._columns:
+        columns = _columns_of(rows, self.columns)
+        if columns != self.columns:
             self._widen(columns)
         with self._path.open("ab") as file:
             file.write(_lines(map(row.get, columns) for row in rows))
 
-    def replace(self, rows: Sequence[Row]) -> None:
-        self._columns = _columns_of(rows, self._columns)
-        write_csv(self._path, rows, self._columns)
+    def replace(self, rows: Iterable[Row]) -> None:
+        """Holds few of the rows in memory at a time."""
+        draft, rest = GrowingTable(_draft_of(self._path), self.columns), iter(rows)
+        while batch := list(islice(rest, _ROWS_AT_ONCE)):
+            draft.append(batch)
+        draft._path.replace(self._path)
+        self.columns = draft.columns
 
     def _widen(self, columns: list[str]) -> None:
-        blanks = [""] * (len(columns) - len(self._columns))
-        _, *old = read_csv(self._path)
+        blanks = [""] * (len(columns) - len(self.columns))
+        old = islice(read_csv(self._path), 1, None)
         replace_file(self._path, _lines([columns]) + _joined(row + blanks for row in old))
-        self._columns = columns
+        self.columns = columns
+
+
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.new")
 
 
 def _columns_of(rows: Iterable[Row], first: Sequence[str]) -> list[str]:

@@ -6,10 +6,12 @@ IP's and UDP's, and no feedback. A lucky round, or a broadcast, can come in belo
 
 import math
 from collections import defaultdict
+from pathlib import Path
 
 from testbed.core.events.learning import MessageSent
 from testbed.core.nodes import DIRECTIONS
 from testbed.results.files import Row
+from testbed.results.shelf import Shelf
 from testbed.results.transfers import microseconds
 from testbed.scenario import Scenario
 
@@ -18,20 +20,20 @@ UNKNOWN: Row = dict.fromkeys(("floor_seconds", "floor_gnb_packets", "floor_ue_pa
 
 
 class Floors:
-    def __init__(self, scenario: Scenario) -> None:
+    def __init__(self, scenario: Scenario, folder: Path) -> None:
         self._links = [device.link for device in scenario.devices()]
         self._cell = scenario.cell
-        self._sent: dict[int, list[MessageSent]] = defaultdict(list)
+        self.shelf: Shelf[list[MessageSent]] = Shelf(folder, list)
 
     def add(self, sent: MessageSent) -> None:
-        self._sent[sent.round].append(sent)
+        self.shelf.edit(sent.round).append(sent)
 
     def of(self, number: int) -> Row:
         """Unknown if a link changes with time or passes nothing."""
         packets = dict.fromkeys(DIRECTIONS, 0.0)
         bits = dict.fromkeys(DIRECTIONS, 0.0)
         client_seconds: dict[int, float] = defaultdict(float)
-        for sent in self._sent[number]:
+        for sent in self.shelf.read(number):
             link = self._links[sent.client]
             lane = getattr(link, sent.direction)
             if lane.schedule or lane.trace or lane.loss == 1:

@@ -7,6 +7,7 @@ and with whatever stragglers reported after their round.
 
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ from testbed.core.nodes import DIRECTIONS, Direction, name_of
 from testbed.results import clients, floor, transfers
 from testbed.results.fidelity import Fidelity
 from testbed.results.files import FORMAT, GrowingTable, Row, write_json
+from testbed.results.shelf import Shelf
 from testbed.results.target import reach
 from testbed.results.transfers import microseconds
 from testbed.scenario import Scenario
@@ -63,9 +65,12 @@ class Recorder:
         self._scenario = scenario
         self._folder = folder
         self._fidelity = Fidelity()
-        self._transfers = transfers.Transfers()
-        self._clients = clients.Clients([device.group for device in scenario.devices()])
-        self._floors = floor.Floors(scenario)
+        self._transfers = transfers.Transfers(folder)
+        self._clients = clients.Clients([device.group for device in scenario.devices()], folder)
+        self._floors = floor.Floors(scenario, folder)
+        self._rounds: Shelf[dict[str, Any]] = Shelf(folder, dict)
+        parts = (self._transfers, self._clients, self._floors)
+        self._shelves: list[Shelf[Any]] = [self._rounds, *(part.shelf for part in parts)]
         self._rounds_csv = GrowingTable(folder / "rounds.csv", ROUND_COLUMNS)
         self._transfers_csv = GrowingTable(folder / "transfers.csv", transfers.COLUMNS)
         self._clients_csv = GrowingTable(folder / "clients.csv", clients.COLUMNS)
@@ -74,7 +79,7 @@ class Recorder:
         self._origin: float | None = None
         self._current_round = 0
         self._unwritten: RoundEnded | None = None
-        self._rounds: list[Row] = []
+        self._rounds_finished = 0
         self._seconds = 0.0
         self._updates = Counter(expected=0, delivered=0)
         self._metrics: dict[str, float] = {}
@@ -165,12 +170,15 @@ class Recorder:
             **ended.metrics,
         }
         self._counters_written, self._metrics = now, ended.metrics
-        self._rounds.append(row)
+        self._rounds.edit(ended.round).update(row)
+        self._rounds_finished += 1
         self._seconds += round(ended.seconds, 6)
         self._updates.update(expected=ended.updates_expected, delivered=ended.updates_delivered)
         self._append_transfers(self._transfers.take_decided())
         self._clients_csv.append(self._clients.rows(ended.round))
         self._rounds_csv.append([row])
+        for shelf in self._shelves:
+            shelf.put_away()
 
     def _floor_of(self, round: int) -> Row:
         # A reply that was never sent has no size.
@@ -181,20 +189,26 @@ class Recorder:
         origin = self._origin or time.monotonic()
         if ended.status != "completed":
             self._transfers.cut_off(range(self._scenario.clients))
-        self._transfers_csv.replace([each.row(origin) for each in self._transfers.everything()])
-        self._rounds_csv.replace([{**row, **self._floor_of(row["round"])} for row in self._rounds])
-        finished = [row["round"] for row in self._rounds]
-        rows = [row for round in finished for row in self._clients.rows(round)]
-        if self._current_round not in (0, *finished):
-            rows += self._clients.rows(self._current_round, finished=False)
-        self._clients_csv.replace(rows)
+        self._transfers_csv.replace(each.row(origin) for each in self._transfers.everything())
+        self._rounds_csv.replace({**row, **self._floor_of(row["round"])} for row in self._rounds)
+        self._clients_csv.replace(self._all_client_rows())
         self._check_target()
         write_json(self._folder / "details.json", self._details)
         self._write_summary(ended, final=True)
+        for shelf in self._shelves:
+            shelf.close()
+
+    def _all_client_rows(self) -> Iterator[Row]:
+        for row in self._rounds:
+            yield from self._clients.rows(row["round"])
+        if self._current_round and not self._rounds.read(self._current_round):
+            yield from self._clients.rows(self._current_round, finished=False)
 
     def _check_target(self) -> None:
-        names = {name for row in self._rounds for name in row if "." in name}
-        if self._rounds and (target := self._scenario.target) and target.metric not in names:
+        columns = self._rounds_csv.columns
+        target = self._scenario.target
+        if self._rounds_finished and target and target.metric not in columns:
+            names = [name for name in columns if name not in ROUND_COLUMNS]
             hint = suggest(target.metric, names) if names else ""
             self._notices.append(
                 f"target.metric: the app gave no '{target.metric}'. {hint}".strip()
@@ -210,7 +224,7 @@ class Recorder:
             "status": ended.status,
             "error": ended.error,
             **msgspec.structs.asdict(self._started),
-            "rounds": len(self._rounds),
+            "rounds": self._rounds_finished,
             "seconds": microseconds(self._seconds),
             "metrics": self._metrics,
             "updates": dict(self._updates),

@@ -2,7 +2,7 @@
 
 import csv
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from testbed.core.errors import InputError
-from testbed.results.files import FORMAT, read_csv, read_json, unguarded
+from testbed.results.files import FORMAT, Row, read_csv, read_json, unguarded
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ class StoredRun:
 
     @cached_property
     def details(self) -> dict[str, Any]:
-        return _read(self.folder / "details.json", read_json)
+        return read_file(self.folder / "details.json", read_json)
 
     @property
     def scenario(self) -> dict[str, Any]:
@@ -54,9 +54,10 @@ class StoredRun:
     def metric_names(self) -> list[str]:
         return [name for row in self.rounds[:1] for name in row if _is_metric(name)]
 
-    def table(self, name: str) -> list[dict[str, Any]]:
+    def table(self, name: str, wanted: Callable[[Row], object] = bool) -> list[dict[str, Any]]:
         """The numbers that a report reads are floats, with NaN for an empty cell."""
-        return _read(self.folder / f"{name}.csv", _typed_rows)
+        file = self.folder / f"{name}.csv"
+        return read_file(file, lambda file: list(filter(wanted, _typed_rows(file))))
 
 
 def is_sweep(folder: Path) -> bool:
@@ -87,7 +88,7 @@ def read_sweep(folder: Path) -> tuple[str, list[StoredRun]]:
 
 
 def _read_versioned(file: Path) -> dict[str, Any]:
-    content = _read(file, read_json)
+    content = read_file(file, read_json)
     found = content.get("format")
     if not isinstance(found, int):
         raise InputError(f"{file} was not written by testbed: it names no format.")
@@ -98,7 +99,8 @@ def _read_versioned(file: Path) -> dict[str, Any]:
     return content
 
 
-def _read(file: Path, reader: Callable[[Path], T]) -> T:
+def read_file(file: Path, reader: Callable[[Path], T]) -> T:
+    """Turns whatever the reader finds wrong into an InputError that names the file."""
     try:
         return reader(file)
     except OSError as error:
@@ -109,25 +111,25 @@ def _read(file: Path, reader: Callable[[Path], T]) -> T:
         ) from None
 
 
-def _typed_rows(file: Path) -> list[dict[str, Any]]:
-    header, *lines = read_csv(file) or [[]]
+def _typed_rows(file: Path) -> Iterator[dict[str, Any]]:
+    lines = read_csv(file)
+    header = next(lines, [])
     needed = _NEEDED[file.stem].split()
     if missing := [name for name in needed if name not in header]:
         raise ValueError(f"its first line has no column '{missing[0]}' between commas")
     # Columns that a user has added in a spreadsheet stay text.
-    numeric = {*needed, *filter(_is_metric, header)} - _TEXT_COLUMNS
+    noise = (name for name in header if name.startswith("noise."))
+    numeric = {*needed, "train_seconds", *noise, *filter(_is_metric, header)} - _TEXT_COLUMNS
     readers = [_number if name in numeric else unguarded for name in header]
-    rows = []
     for number, cells in enumerate(lines, start=2):
         if not "".join(cells).strip():
             continue
         if len(cells) != len(header):
             raise ValueError(f"line {number} has {len(cells)} cells, not {len(header)}")
         try:
-            rows.append({n: read(c) for n, read, c in zip(header, readers, cells, strict=True)})
+            yield {n: read(c) for n, read, c in zip(header, readers, cells, strict=True)}
         except ValueError as error:
             raise ValueError(f"line {number}: {error}") from None
-    return rows
 
 
 def _is_metric(column: str) -> bool:

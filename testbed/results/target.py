@@ -1,18 +1,21 @@
 """When a run first reached its target, and what it had spent by then."""
 
-import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from testbed.results.files import Row
 
-_FALLS = re.compile(r"loss|err|mse|mae|perplexity|ppl|gap|distance|norm|regret", re.IGNORECASE)
+_FALLS = re.compile(
+    r"loss|err|mse|mae|perplexity|ppl|gap|distance|norm|regret|entropy|nll"
+    r"|(?<![a-z])(?:ber|bler|cer|wer)(?![a-z])"
+)
 
 
 def falls(metric: str) -> bool:
     """Whether lower is better, going by the metric's name."""
-    return bool(_FALLS.search(metric))
+    name = metric.lower()
+    return bool(_FALLS.search(name)) and not name.endswith(("accuracy", "acc"))
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,6 @@ def reach(rounds: Iterable[Row], metric: str, value: float) -> Spent | None:
     for row in rounds:
         seconds += row["seconds"]
         wire_bytes += row["gnb_bytes"] + row["ue_bytes"]
-        if sign * row.get(metric, math.nan) >= sign * value:
+        if row.get(metric) is not None and sign * row[metric] >= sign * value:
             return Spent(int(row["round"]), round(seconds, 6), int(wire_bytes))
     return None

@@ -1,15 +1,18 @@
 """Piecing each transfer together from what its four processes say, in whatever order."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from testbed.core.events.learning import MessageDecoded, MessageSent
 from testbed.core.events.transport import Arrived, SendEnded
 from testbed.core.nodes import Direction
 from testbed.results.files import Row
+from testbed.results.shelf import Shelf
 
 TransferEvent = MessageSent | SendEnded | Arrived | MessageDecoded
+_Key = tuple[int, int, Direction]  # Message, client, direction.
 
 COLUMNS = (
     "round",
@@ -43,6 +46,17 @@ class Transfer:
     decoded: MessageDecoded | None = None
     cut_off: bool = False
     """Its client died, or the run broke off, while it was open."""
+
+    def hear(self, event: TransferEvent) -> None:
+        match event:
+            case MessageSent():
+                self.sent = event
+            case SendEnded():
+                self.ended = event
+            case Arrived():
+                self.arrived = event
+            case MessageDecoded():
+                self.decoded = event
 
     @property
     def complete(self) -> bool:
@@ -81,28 +95,21 @@ class Transfer:
 
 
 class Transfers:
-    """All transfers of a run."""
+    """All transfers of a run. Each moves to the shelf, under its message, as it is handed out."""
 
-    def __init__(self) -> None:
-        self._all: dict[tuple[int, int, Direction], Transfer] = {}
-        self._unwritten: dict[tuple[int, int, Direction], Transfer] = {}
+    def __init__(self, folder: Path) -> None:
+        self.shelf: Shelf[dict[_Key, Transfer]] = Shelf(folder, dict)
+        self._unwritten: dict[_Key, Transfer] = {}
 
     def add(self, event: TransferEvent) -> list[Transfer]:
         """Returns the event's transfer if there is now nothing more to hear of it."""
         key = (event.message, event.client, event.direction)
-        if key not in self._all:
-            self._all[key] = self._unwritten[key] = Transfer()
-        transfer = self._all[key]
-        match event:
-            case MessageSent():
-                transfer.sent = event
-            case SendEnded():
-                transfer.ended = event
-            case Arrived():
-                transfer.arrived = event
-            case MessageDecoded():
-                transfer.decoded = event
-        return [self._unwritten.pop(key)] if transfer.complete and key in self._unwritten else []
+        if written := self.shelf.edit(event.message).get(key):
+            written.hear(event)
+            return []
+        transfer = self._unwritten.setdefault(key, Transfer())
+        transfer.hear(event)
+        return self._hand_out([key]) if transfer.complete else []
 
     def take_decided(self) -> list[Transfer]:
         """Those not yet handed out whose outcome is known, though not every process has spoken."""
@@ -111,7 +118,7 @@ class Transfers:
             for key, transfer in self._unwritten.items()
             if transfer.sent and (transfer.arrived or transfer.ended or transfer.cut_off)
         ]
-        return [self._unwritten.pop(key) for key in keys]
+        return self._hand_out(keys)
 
     def cut_off(self, clients: Iterable[int]) -> None:
         gone = set(clients)
@@ -119,5 +126,13 @@ class Transfers:
             if client in gone and not transfer.ended:
                 transfer.cut_off = True
 
-    def everything(self) -> list[Transfer]:
-        return [transfer for _, transfer in sorted(self._all.items()) if transfer.sent]
+    def everything(self) -> Iterator[Transfer]:
+        self._hand_out(list(self._unwritten))
+        for message in self.shelf:
+            yield from (transfer for _, transfer in sorted(message.items()) if transfer.sent)
+
+    def _hand_out(self, keys: list[_Key]) -> list[Transfer]:
+        transfers = [self._unwritten.pop(key) for key in keys]
+        for key, transfer in zip(keys, transfers, strict=True):
+            self.shelf.edit(key[0])[key] = transfer
+        return transfers

@@ -2,7 +2,7 @@
 
 import pytest
 
-from testbed.core.events.learning import ClientWorked, RoundEnded
+from testbed.core.events.learning import ClientWorked, MessageSent, RoundEnded
 from testbed.core.events.link import LinkMeasured
 from testbed.core.events.transport import ModemAccount
 from testbed.core.nodes import SERVER
@@ -100,6 +100,10 @@ def round_of(seconds):
 HELD = LinkMeasured(rows=[], notes=[])
 
 
+def test_a_run_that_sent_nothing_has_no_link_to_check():
+    assert verdict() == {"ok": True, "notes": [], "links": []}
+
+
 def test_a_healthy_run_is_ok():
     assert verdict(HELD, modem(), modem(0.01, 0.04, active=0.05), work(0), work(0.005))["ok"]
     assert verdict(HELD, round_of(30), modem(starved=0.7))["ok"]
@@ -108,9 +112,9 @@ def test_a_healthy_run_is_ok():
 @pytest.mark.parametrize(
     ("events", "words"),
     [
-        ([], "unchecked"),
+        ([MessageSent(1, 0, "downlink", 0, 1, "train", 9, 9, 0)], "unchecked"),
         ([LinkMeasured([], ["The emulator ran late."])], "ran late"),
-        ([HELD, work(0.5)], "client-3 took 2.50 s in round 2"),
+        ([HELD, work(0.1), work(0.5), work(0.2)], "client-3 took 2.50 s in round 2"),
         ([HELD, round_of(2), modem(starved=0.7)], "waited for a CPU for 0.70 s"),
         ([HELD, round_of(30), modem(starved=1.5)], "waited for a CPU for 1.50 s"),
         ([HELD, modem(cpu=1.9, starved=0)], "worked for 1.90 s"),

@@ -1,7 +1,9 @@
 import csv
+import gc
 import json
 import math
 import random
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
@@ -14,6 +16,7 @@ from testbed.core.events.transport import Arrived
 from testbed.results.files import read_csv, unguarded, write_csv
 from testbed.results.progress import Progress
 from testbed.results.recorder import Recorder
+from testbed.results.target import falls
 from tests.results.fabricate import BYTES, CLOCK, draft, learning, record, run_events, transfer
 from tests.support import Run
 
@@ -67,6 +70,18 @@ def test_the_order_in_which_clients_and_modems_speak_changes_nothing(tmp_path_fa
     run = recorded(tmp_path_factory.mktemp("mixed"), mixed)
     assert [run.rows(table) for table in TABLES] == [expected.rows(table) for table in TABLES]
     assert run.summary == expected.summary
+
+
+def test_memory_does_not_hold_the_rounds_that_are_over(tmp_path):
+    recorder, held = Recorder(draft(clients=16).resolve(), tmp_path), []
+    tracemalloc.start()
+    for event in run_events(16, [1.0] * 60):
+        recorder.handle(event)
+        if event in (RoundStarting(20), RoundStarting(60)):
+            gc.collect()
+            held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert (held[1] - held[0]) / 40 < 3000  # A round's events take ten times that.
 
 
 def test_a_run_that_dies_leaves_its_finished_rounds(tmp_path):
@@ -129,6 +144,12 @@ def test_target(tmp_path, metric, value, round):
     target = recorded(tmp_path, events, scenario).summary["target"]
     assert (target.get("round"), target.get("seconds")) == (round, round)
     assert target.get("wire_bytes") == (round and round * 300_000)
+
+
+def test_the_name_says_which_way_a_metric_must_go():
+    lower = ["server.val_loss", "train.cross-entropy", "server.BER", "server.accuracy_gap"]
+    higher = ["server.terrain_accuracy", "server.normalized_acc", "server.power", "server.f1"]
+    assert [name for name in lower + higher if falls(name)] == lower
 
 
 def test_a_target_on_a_misspelt_metric_is_named(tmp_path):

@@ -7,8 +7,9 @@ import pytest
 
 import testbed
 from testbed.core.errors import InputError
+from testbed.core.events.learning import ReplyMissed
 from testbed.results import charts, stored
-from testbed.results.report import build_report, sweep_page
+from testbed.results.report import build_report, run_page, sweep_page
 from testbed.results.styles import styles_for
 from testbed.scenario.study import Target
 from tests.results.fabricate import draft, learning, record, record_sweep, run_events
@@ -114,6 +115,34 @@ def test_runs_are_compared_and_each_figure_has_its_files(tmp_path):
 def test_a_run_that_failed_before_round_1_has_a_report(tmp_path):
     record(tmp_path, draft().resolve(), [])
     assert "interrupted after 0 rounds" in build_report([tmp_path]).read_text()
+
+
+def test_a_metric_that_the_last_round_lacks_is_given_with_its_round(tmp_path):
+    events = run_events(2, [1.0] * 3, lambda round: learning(round) if round < 3 else {})
+    page = run_page.compose(stored.read_run(record(tmp_path, draft().resolve(), events)), None)
+    assert page.findings[0].startswith("server.accuracy was last 75.0%, in round 2. 3 rounds took")
+
+
+@pytest.mark.parametrize("column", ["noise.uplink.power", "train_seconds"])
+def test_any_column_can_be_the_target(tmp_path, column):
+    record(tmp_path, draft().resolve(), run_events(2, [1, 2], lambda n: {"noise.uplink.power": n}))
+    page = run_page.compose(stored.read_run(tmp_path), Target(metric=column, value=2))
+    assert "was reached in round 2" in page.findings[-1]
+
+
+def test_a_very_long_error_reads_back(tmp_path):
+    *events, ended = run_events(2, [1.0])
+    record(tmp_path, draft().resolve(), [*events, ReplyMissed(0, 1, "train", "x" * 10**6), ended])
+    assert stored.read_run(tmp_path).table("clients")[0]["cause"] == f"train: {'x' * 10**6}"
+
+
+def test_an_app_that_was_edited_between_runs_is_named(sweep):
+    _, runs = stored.read_sweep(sweep)
+    assert not sweep_page.compose("", runs, None).warnings
+    runs[0].summary["inputs"]["app"] = "edited"
+    assert sweep_page.compose("", runs, None).warnings == [
+        "The runs did not all have the same version of payload."
+    ]
 
 
 def test_a_large_grid_draws_a_bounded_number_of_figures(tmp_path):

@@ -34,7 +34,7 @@ def compose(run: StoredRun, target: Target | None) -> Page:
         sections=[
             Section("Learning", learning, [], settings),
             Section("Rounds", rounds, [], settings),
-            Section("Missed rounds", tables=_missed(run.table("clients"))),
+            Section("Missed rounds", tables=_missed(run)),
             Section("Traffic", tables=[_traffic(summary)]),
             Section("The link, as asked and as measured", tables=link_table(run)),
             Section("Metrics of the last round", tables=_metrics(summary)),
@@ -54,12 +54,15 @@ def _findings(run: StoredRun, metric: str | None, target: Target | None) -> Iter
         return
     sent = wording.size(sum(summary[direction]["wire_bytes"] for direction in DIRECTIONS))
     cost = f"{wording.duration(summary['seconds'])} and {sent} on the link"
-    known = [row[metric] for row in run.rounds if metric and not math.isnan(row[metric])]
-    if metric and known:
-        last = summary["metrics"].get(metric, known[-1])
-        yield f"{metric} is {wording.metric_value(metric, last)} after {rounds}, {cost}."
-    else:
+    known = [row for row in run.rounds if metric and not math.isnan(row[metric])]
+    if not (metric and known):
         yield f"{rounds} took {cost}."
+    elif metric in summary["metrics"]:
+        last = wording.metric_value(metric, summary["metrics"][metric])
+        yield f"{metric} is {last} after {rounds}, {cost}."
+    else:
+        last = wording.metric_value(metric, known[-1][metric])
+        yield f"{metric} was last {last}, in round {known[-1]['round']:.0f}. {rounds} took {cost}."
     timeouts = sum(row["timeouts"] > 0 for row in run.rounds)
     yield (
         f"{updates['delivered']:,} of {wording.counted(updates['expected'], 'update')} arrived."
@@ -97,11 +100,10 @@ def _packets(run: StoredRun) -> Figure:
     return Figure("Packets", Chart("packets", _ROUND, y, series, "timed out"), caption)
 
 
-def _missed(clients: list[dict[str, Any]]) -> list[Table]:
+def _missed(run: StoredRun) -> list[Table]:
     rounds: dict[tuple[int, str, str], list[int]] = defaultdict(list)
-    for row in clients:
-        if row["cause"]:
-            rounds[int(row["client"]), row["group"], row["cause"]].append(int(row["round"]))
+    for row in run.table("clients", lambda row: row["cause"]):
+        rounds[int(row["client"]), row["group"], row["cause"]].append(int(row["round"]))
     rows = [
         (client, group, wording.spans(missed), cause)
         for (client, group, cause), missed in sorted(rounds.items())

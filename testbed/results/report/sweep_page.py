@@ -1,7 +1,7 @@
 """The report of a sweep, or of several folders compared."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -74,10 +74,22 @@ def _warnings(runs: Sequence[StoredRun], done: Sequence[StoredRun]) -> Iterator[
     total = wording.counted(len(runs), "run")
     if unfaithful := sum(not run.summary["fidelity"]["ok"] for run in done):
         yield f"{unfaithful:,} of {total} did not hold the link or the compute time that was asked."
+    if changed := _changed_inputs(done):
+        yield f"The runs did not all have the same version of {', '.join(changed)}."
     statuses = Counter(run.summary["status"] for run in runs)
     for status, what in (("failed", "failed"), ("interrupted", "did not finish")):
         if statuses[status]:
             yield f"{statuses[status]:,} of {total} {what}, and the figures leave them out."
+
+
+def _changed_inputs(runs: Sequence[StoredRun]) -> list[str]:
+    """The apps, plugins and traces that were edited between one run and another."""
+    hashes: dict[str, set[str]] = defaultdict(set)
+    for run in runs:
+        if inputs := run.summary["inputs"]:
+            for name, digest in ({run.scenario["app"]: inputs["app"]} | inputs["files"]).items():
+                hashes[name].add(digest)
+    return [name for name, digests in hashes.items() if len(digests) > 1]
 
 
 def _trouble(runs: Sequence[StoredRun]) -> list[Table]:

@@ -14,7 +14,7 @@ _CAME = ("delivered", "partial")
 def timeline(run: StoredRun) -> Figure:
     rounds = run.rounds[:_MAX_ROUNDS]
     round_ends = {row["round"]: row["start"] + row["seconds"] for row in rounds}
-    transfers = [row for row in run.table("transfers") if row["round"] in round_ends]
+    transfers = run.table("transfers", lambda row: row["round"] in round_ends)
     taking_part = sorted({row["client"] for row in transfers})
     shown = set(taking_part[:_MAX_CLIENTS])
     transfers = [row for row in transfers if row["client"] in shown]
