@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -103,7 +104,9 @@ def load(results: str | Path | pd.DataFrame, table: Table | None = None) -> pd.D
 
 
 def _across_runs(folder: Path, table: Table) -> pd.DataFrame:
-    runs = _read_frame(folder / "sweep.csv").loc[:, :"folder"]
+    varied = (key for run in stored.read_sweep(folder)[1] for key in run.values)
+    leading = list(dict.fromkeys([*varied, "case", "seed", "folder"]))
+    runs = _read_frame(folder / "sweep.csv").filter(leading).dropna(subset="folder")
     files = {name: folder / name / f"{table}.csv" for name in runs["folder"]}
     parts = [_read_frame(file).assign(folder=name) for name, file in files.items() if file.exists()]
     return runs.merge(pd.concat(parts), on="folder") if parts else runs.iloc[:0]
@@ -111,12 +114,8 @@ def _across_runs(folder: Path, table: Table) -> pd.DataFrame:
 
 def _read_frame(file: Path) -> pd.DataFrame:
     # A case or a group may well be called "None" or "007".
-    frame = pd.read_csv(
-        file,
-        dtype=_TEXT_COLUMNS,
-        keep_default_na=False,
-        na_values=["", "nan"],
-    )
+    parse = partial(pd.read_csv, dtype=_TEXT_COLUMNS, keep_default_na=False, na_values=["", "nan"])
+    frame = stored.read_file(file, parse).dropna(how="all")
     if not {"round", "folder"} & {*frame.columns}:
         raise InputError(f"{file} is not as testbed wrote it: it needs its header, with commas.")
     for column in frame.select_dtypes(exclude=["number", "bool"]):

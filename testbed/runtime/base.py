@@ -53,6 +53,9 @@ class Runtime(ABC):
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
 
+    def prepare(self) -> None:  # noqa: B027
+        """Does ahead of time the slow work that `hosts` would otherwise do."""
+
     @abstractmethod
     def hosts(self, folder: Path) -> AbstractContextManager[dict[int, Host]]:
         """The hosts of AIR, SERVER and each client. On leaving, all their processes are gone."""

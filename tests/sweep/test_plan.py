@@ -1,5 +1,7 @@
 import csv
+import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -103,6 +105,40 @@ def test_a_changed_sweep_keeps_the_earlier_one(tmp_path):
         assert [row["clients"] for row in store.rows()] == [2]
         assert store.earlier.read_text() == table
     assert all((tmp_path / cell.folder / "summary.json").exists() for cell in first.cells)
+
+
+def test_a_run_whose_summary_cannot_be_read_is_set_aside_whole(tmp_path):
+    grid = record_sweep(tmp_path, {})
+    (cell,) = grid.cells
+    (tmp_path / cell.folder / "summary.json").write_text("edited")
+    with open_store(tmp_path, grid) as store:
+        store.clear(cell)
+    assert len(list(tmp_path.glob("*.earlier-*/rounds.csv"))) == 1
+
+
+def test_a_table_that_a_spreadsheet_saved_loads_or_is_named(tmp_path):
+    record_sweep(tmp_path, {"clients": [1, 2]})
+    expected, table = testbed.load(tmp_path, "rounds"), tmp_path / "sweep.csv"
+    testbed.load(tmp_path).iloc[:, ::-1].to_csv(table, index=False)
+    assert testbed.load(tmp_path, "rounds").equals(expected)
+    table.write_text("")
+    with pytest.raises(InputError, match=r"sweep\.csv is not as testbed wrote it"):
+        testbed.load(tmp_path)
+
+
+def test_an_image_is_built_once_and_where_ctrl_c_reaches_it(tmp_path, monkeypatch):
+    threads = []
+
+    def interrupted_build():
+        threads.append(threading.current_thread())
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(
+        local, "choose_runtime", lambda _: SimpleNamespace(prepare=interrupted_build)
+    )
+    with pytest.raises(KeyboardInterrupt):
+        testbed.sweep({"app": "payload"}, repeats=3, out=tmp_path)
+    assert threads == [threading.main_thread()]
 
 
 def test_a_folder_in_use_or_with_other_results_is_refused(tmp_path):

@@ -41,6 +41,9 @@ class RayRunner:
         self._largest_node = max(resources.get("CPU", 0) for resources in alive)
         self._task: Any = ray.remote(travel.run_order)
 
+    def prepare(self) -> None:
+        pass
+
     def run(self, cell: Cell, folder: Path, sinks: Sequence[Sink], stop: threading.Event) -> None:
         cores = cores_for(cell.scenario)
         task = self._task.options(

@@ -57,6 +57,8 @@ def run_sweep(plan: Plan, options: Options) -> Outcome:
         # One repeat of every cell comes first: drift then touches all cells alike, and a sweep
         # that is cut short still shows the whole grid.
         waiting = sorted((c for c in plan.cells if not store.holds(c)), key=lambda c: c.repeat)
+        if waiting:
+            runner.prepare()
         jobs = min(options.jobs or runner.jobs, len(waiting)) or 1
         where = f"on Ray at {options.ray}" if options.ray else f"{jobs} at a time"
         progress = SweepProgress(store, len(plan.cells), where, options.quiet)

@@ -21,6 +21,9 @@ class Runner(Protocol):
     jobs: int
     """How many cells it can take side by side."""
 
+    def prepare(self) -> None:
+        """Slow work that the runs share, in the main thread, where Ctrl-C cuts it short."""
+
     def run(self, cell: Cell, folder: Path, sinks: Sequence[Sink], stop: threading.Event) -> None:
         """Fills the folder. Returns soon after `stop` is set."""
 
@@ -44,9 +47,12 @@ def usable_cores() -> int:
 class LocalRunner:
     def __init__(self, cells: Iterable[Cell]) -> None:
         scenarios = [cell.scenario for cell in cells if not cell.repeat]
-        for scenario in scenarios:
-            choose_runtime(scenario)  # Refuses what this machine cannot hold.
+        self._runtimes = list(map(choose_runtime, scenarios))  # Refuses what cannot be held here.
         self.jobs = max(1, usable_cores() // max(map(cores_for, scenarios)))
+
+    def prepare(self) -> None:
+        for runtime in self._runtimes:
+            runtime.prepare()
 
     def run(self, cell: Cell, folder: Path, sinks: Sequence[Sink], stop: threading.Event) -> None:
         execute(cell.scenario, folder, sinks, stop=stop)

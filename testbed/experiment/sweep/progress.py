@@ -57,6 +57,8 @@ class SweepProgress:
         left = f"{timedelta(seconds=round(pace * (self._runs - self._done)))} left"
         self._bar.update(self._task, completed=self._done, description=left)
         line = f"[{self._done}/{self._runs}] {cell.label}: {_account(summary)}"
+        if summary["status"] == "completed" and summary["inputs"] != cell.inputs:
+            line += ", with an app, plugin or trace that has changed since the sweep began"
         shown = line if self._bar.live.is_started else f"{line} ({left})"
         self._out.print(shown, style="red" if summary["status"] == "failed" else None)
 

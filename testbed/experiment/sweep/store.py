@@ -67,9 +67,10 @@ class Store:
         return [self._rows[cell.folder] for cell in self._plan.cells if self.holds(cell)]
 
     def clear(self, cell: Cell) -> None:
-        """Removes what a failed or interrupted attempt left, and sets a finished one aside."""
+        """Removes what a failed or interrupted attempt left, and sets any other aside."""
         folder = self.folder / cell.folder
-        if self._summary_of(cell).get("status") == "completed":
+        unfinished = self._summary_of(cell).get("status") in ("failed", "interrupted")
+        if (folder / "summary.json").exists() and not unfinished:
             folder.rename(tempfile.mkdtemp(prefix=f"{folder.name}.earlier-", dir=folder.parent))
         shutil.rmtree(folder, ignore_errors=True)
 

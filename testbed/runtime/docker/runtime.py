@@ -41,6 +41,13 @@ class Docker(Runtime):
     def versions(self) -> dict[str, str]:
         return self._versions
 
+    def prepare(self) -> None:
+        with closing(connect()) as engine:
+            try:
+                Image(self.scenario).build_if_missing(engine)
+            except ENGINE_ERRORS as error:
+                raise RunError(f"Docker could not build the image: {error}") from error
+
     @contextmanager
     def hosts(self, folder: Path) -> Iterator[dict[int, Host]]:
         run = secrets.token_hex(4)
