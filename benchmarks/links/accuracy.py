@@ -2,7 +2,6 @@
 
 import os
 import tarfile
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,7 +32,7 @@ def _received_rate(air: Rig, client: int, offered: float, seconds: int = 3) -> f
     return float(8 * tools.PACKET_BYTES * packets / sum(one["seconds"] for one in steady))
 
 
-def rates() -> Iterator[Result]:
+def rates(_: Path) -> Iterator[Result]:
     with rig([{"rate": rate} for rate in RATES]) as air:
         for client, rate in enumerate(RATES):
             asked = parse_rate(rate)
@@ -42,7 +41,7 @@ def rates() -> Iterator[Result]:
             yield Result(f"rate {rate}", text, "within 2%", abs(got / asked - 1) <= 0.02)
 
 
-def delays() -> Iterator[Result]:
+def delays(_: Path) -> Iterator[Result]:
     def round_trip(air: Rig, client: int) -> float:
         return float(median(seconds for _, seconds in tools.ping(air, client, 100, 0.007)))
 
@@ -61,29 +60,30 @@ def delays() -> Iterator[Result]:
         yield Result(check, text, "within 0.5 ms", abs(error / 2) <= 0.0005)
 
 
-def trace() -> Iterator[Result]:
+def trace(folder: Path) -> Iterator[Result]:
     archive = Path(os.environ.get("TESTBED_DATA", ""), "traces", "mahimahi.tar.gz")
     if not archive.exists():
         yield Result("Mahimahi trace", "not run: TESTBED_DATA holds no traces/mahimahi.tar.gz")
         return
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(archive) as traces:
-        file, capture = Path(folder, "drive.down"), Path(folder, "capture")
+    folder.mkdir()
+    file, capture = folder / "drive.down", folder / "capture.pcap"
+    with tarfile.open(archive) as traces:
         member = traces.extractfile(TRACE)
         assert member
         file.write_bytes(member.read())
-        asked = np.bincount(np.loadtxt(file, int) // 1000)[:TRACE_SECONDS] * tools.PACKET_BYTES
-        # As a step, so that the flood does not build up a queue before the trace begins.
-        step = {"at": "0s", "downlink": {"trace": str(file), "queue": "1s"}}
-        with (
-            rig([{"schedule": [step]}]) as air,
-            tools.capture(air, 0, capture),
-            tools.busy(air, 0, 40e6),
-        ):
-            time.sleep(0.2)
-            started = time.time()
-            air.start_clock()
-            time.sleep(TRACE_SECONDS + 0.5)
-        packets = tools.tshark(capture, "ip.src", "frame.time_epoch", "ip.len")
+    asked = np.bincount(np.loadtxt(file, int) // 1000)[:TRACE_SECONDS] * tools.PACKET_BYTES
+    # As a step, so that the flood does not build up a queue before the trace begins.
+    step = {"at": "0s", "downlink": {"trace": str(file), "queue": "1s"}}
+    with (
+        rig([{"schedule": [step]}]) as air,
+        tools.capture(air, 0, capture),
+        tools.busy(air, 0, 40e6),
+    ):
+        time.sleep(0.2)
+        started = time.time()
+        air.start_clock()
+        time.sleep(TRACE_SECONDS + 0.5)
+    packets = tools.tshark(capture, "ip.src", "frame.time_epoch", "ip.len")
     times, sizes = np.array([row[1:] for row in packets if row[0] == address_of(SERVER)], float).T
     got = np.histogram(times - started, np.arange(TRACE_SECONDS + 1), weights=sizes)[0]
     worst = np.abs(got / asked - 1).max()
@@ -91,7 +91,7 @@ def trace() -> Iterator[Result]:
     yield Result(check, f"worst {worst:.2%}", "within 3%", bool(worst <= 0.03))
 
 
-def speed() -> Iterator[Result]:
+def speed(_: Path) -> Iterator[Result]:
     with rig([{}], emulator=BARE_VETH) as bare:
         yield Result("bare veth, flat out", f"{_received_rate(bare, 0, 1e11) / 1e6:.0f} Mbit/s")
     for rate in ("500Mbit", "1Gbit"):

@@ -1,6 +1,5 @@
 """Memory and emulator time of three rounds of `digits`, from 16 to 128 clients."""
 
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -70,15 +69,14 @@ class Meter:
         self._air_times.append(int(Path(f"/proc/{air.pid}/schedstat").read_text().split()[0]) / 1e9)
 
 
-def _run(clients: int) -> Meter:
+def _run(clients: int, folder: Path) -> Meter:
     meter = Meter()
     sampler = threading.Thread(target=meter.sample_memory)
     written = {"app": "digits", "clients": clients, "rounds": ROUNDS}
     settings = Draft(written, "the benchmark", Path()).resolve()
     sampler.start()
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            ended = execute(settings, Path(folder, "run"), [meter, meter.fidelity])
+        ended = execute(settings, folder, [meter, meter.fidelity])
     finally:
         meter.done.set()
         sampler.join()
@@ -87,10 +85,10 @@ def _run(clients: int) -> Meter:
     return meter
 
 
-def growth() -> Iterator[Result]:
+def growth(folder: Path) -> Iterator[Result]:
     meters = {}
     for clients in CLIENTS:
-        meter = meters[clients] = _run(clients)
+        meter = meters[clients] = _run(clients, folder / str(clients))
         text = (
             f"{meter.peak_bytes / 2**30:.2f} GiB, emulator {meter.air_seconds:.3f} s "
             f"for {meter.packets} packets"

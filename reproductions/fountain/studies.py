@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 import testbed
+from reproductions.sweeps import require_complete
 
 TRANSPORTS = ("tcp", "arq", "fountain-stop", "fountain", "broadcast")
 MODEL_BYTES = 27_720 * 4  # The paper's CNN, as `digits` builds it, in float32.
@@ -57,8 +58,7 @@ class Study:
     def rounds(self, out: Path) -> pd.DataFrame:
         """A row a round, with the mean time of its downloads and of its uploads."""
         folder = out / self.name
-        if (testbed.load(folder)["status"] != "completed").any():
-            raise testbed.RunError(f"Some runs did not complete. See {folder / 'report.html'}.")
+        require_complete(folder)
         transfers = testbed.load(folder, "transfers")
         # A transfer that timed out counts with the time that it was given.
         transfers["waited"] = transfers["end"] - transfers["start"]

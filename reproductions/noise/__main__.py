@@ -3,11 +3,10 @@
 import argparse
 from pathlib import Path
 
-from rich.console import Console
-
 import testbed
-from reproductions.findings import findings_table
+from benchmarks.table import Result, tabulate
 from reproductions.noise import channel, learning
+from reproductions.sweeps import require_complete
 
 STUDIES = {
     "convex": learning.CONVEX,
@@ -26,17 +25,17 @@ def main() -> None:
     parser.add_argument("--redraw", action="store_true", help="use the runs that are there")
     options = parser.parse_args()
 
-    tables, figures = [], options.out / "figures"
+    results, figures = [], options.out / "figures"
     for name in options.only:
         study, folder = STUDIES[name], options.out / name
         if not options.redraw:
             testbed.sweep(
                 study.scenario, out=folder, jobs=options.jobs, run_reports=False, **study.grid
             )
-        if (testbed.load(folder)["status"] != "completed").any():
-            raise testbed.RunError(f"Some runs did not complete. See {folder / 'report.html'}.")
-        tables.append(findings_table(name, study.analyse(testbed.load(folder, "rounds"), figures)))
-    Console().print(*tables, f"Figures: {figures}")
+        require_complete(folder)
+        results += [Result(name, ""), *study.analyse(testbed.load(folder, "rounds"), figures)]
+    tabulate(results, options.out / "findings.csv", (52, 30, 14))
+    print(f"Figures: {figures}")
 
 
 if __name__ == "__main__":

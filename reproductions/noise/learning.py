@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from reproductions.findings import Finding
+from benchmarks.table import Result
 from reproductions.noise.study import Study, curves, late_means, with_interval
 from testbed.results.charts import Axis, Chart
 from testbed.results.drawing import save
@@ -23,7 +23,7 @@ def _late_slopes(rounds: pd.DataFrame) -> list[float]:
     ]
 
 
-def _convex(rounds: pd.DataFrame, figures: Path) -> Iterator[Finding]:
+def _convex(rounds: pd.DataFrame, figures: Path) -> Iterator[Result]:
     save(Chart("convex", Axis("Round", log=True), _GAP_AXIS, curves(rounds, GAP)), figures)
     for case, rows in rounds.groupby("case", sort=False):
         slopes = _late_slopes(rows)
@@ -31,35 +31,35 @@ def _convex(rounds: pd.DataFrame, figures: Path) -> Iterator[Finding]:
         target, met = (
             ("above 0", slope > 0) if case == "equal" else ("-1 ± 0.25", abs(slope + 1) <= 0.25)
         )
-        yield Finding(f"{case}: late slope", with_interval(slopes, 2), target, met)
+        yield Result(f"{case}: late slope", with_interval(slopes, 2), target, met)
     final = late_means(rounds, GAP, last=10)
     for case, gaps in final.groupby("case", sort=False):
-        yield Finding(f"{case}: final gap", with_interval(gaps, 4))
+        yield Result(f"{case}: final gap", with_interval(gaps, 4))
     ratio = final["equal"].mean() / final["quadratic"].mean()
-    yield Finding("final gap, equal over quadratic", f"{ratio:.2f}", "at least 1.5", ratio >= 1.5)
+    yield Result("final gap, equal over quadratic", f"{ratio:.2f}", "at least 1.5", ratio >= 1.5)
 
 
-def _digits(rounds: pd.DataFrame, figures: Path) -> Iterator[Finding]:
+def _digits(rounds: pd.DataFrame, figures: Path) -> Iterator[Result]:
     for (partition, share), rows in rounds.groupby(["config.partition", "config.fraction-train"]):
         setting = f"{partition}-{'full' if share == 1 else 'partial'}"
         x, y = Axis("Round", whole=True), Axis("Accuracy", percent=True)
         save(Chart(f"digits-{setting}", x, y, curves(rows, ACCURACY)), figures)
         for case, final in late_means(rows, ACCURACY, last=1).groupby("case", sort=False):
-            yield Finding(f"{setting}, {case}: accuracy (%)", with_interval(100 * final, 1))
+            yield Result(f"{setting}, {case}: accuracy (%)", with_interval(100 * final, 1))
 
 
-def _weighting(rounds: pd.DataFrame, figures: Path) -> Iterator[Finding]:
+def _weighting(rounds: pd.DataFrame, figures: Path) -> Iterator[Result]:
     save(Chart("weighting", Axis("Round", log=True), _GAP_AXIS, curves(rounds, GAP)), figures)
     gaps, accuracies = (late_means(rounds, metric, last=30) for metric in (GAP, ACCURACY))
     for case, rows in rounds.groupby("case", sort=False):
         arrived = rows["updates_delivered"].sum() / rows["updates_expected"].sum()
-        yield Finding(f"{case}: updates that arrived", f"{arrived:.0%}")
-        yield Finding(f"{case}: final gap", with_interval(gaps[case], 4))
-        yield Finding(f"{case}: accuracy (%)", with_interval(100 * accuracies[case], 1))
+        yield Result(f"{case}: updates that arrived", f"{arrived:.0%}")
+        yield Result(f"{case}: final gap", with_interval(gaps[case], 4))
+        yield Result(f"{case}: accuracy (%)", with_interval(100 * accuracies[case], 1))
     for name, values in ("loss", gaps), ("accuracy", accuracies):
         mean = values.groupby("case").mean()
         closed = (mean["unweighted"] - mean["weighted"]) / (mean["unweighted"] - mean["lossless"])
-        yield Finding(f"shortfall in {name} made good", f"{closed:.0%}", "over 50%", closed > 0.5)
+        yield Result(f"shortfall in {name} made good", f"{closed:.0%}", "over 50%", closed > 0.5)
 
 
 CONVEX = Study("noisy-convex", _convex)

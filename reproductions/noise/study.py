@@ -7,14 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from reproductions.findings import Finding
+from benchmarks.table import Result
 from testbed.results.charts import Series, mean_point
 
 
 @dataclass(frozen=True)
 class Study:
     scenario: str | Mapping[str, Any]
-    analyse: Callable[[pd.DataFrame, Path], Iterable[Finding]]
+    analyse: Callable[[pd.DataFrame, Path], Iterable[Result]]
     """Takes the rounds of all runs, and the folder for figures."""
     grid: Mapping[str, Any] = field(default_factory=dict)
     """For `testbed.sweep`, where the scenario has no sweep of its own."""
