@@ -15,9 +15,9 @@ from benchmarks.deployment.systems import LegacyGrpc, Stock, System, Testbed, Te
 
 SMALL, LARGE, TORCH = "50 KB", "40 MB", "50 KB, imports torch"
 WORKLOADS = {
-    SMALL: Workload(50_000, rounds=3),
+    SMALL: Workload(50_176, rounds=3),
     LARGE: Workload(40_000_000, rounds=3),
-    TORCH: Workload(50_000, rounds=2, imports_torch=True),
+    TORCH: Workload(50_176, rounds=2, imports_torch=True),
 }
 OURS, STOCK = "testbed, tcp", "stock deployment"
 SYSTEMS: dict[str, type[System]] = {
