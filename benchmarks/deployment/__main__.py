@@ -19,13 +19,9 @@ WORKLOADS = {
     LARGE: Workload(40_000_000, rounds=3),
     TORCH: Workload(50_176, rounds=2, imports_torch=True),
 }
-OURS, STOCK = "testbed, tcp", "stock deployment"
-SYSTEMS: dict[str, type[System]] = {
-    OURS: Testbed,
-    "testbed, fountain": TestbedFountain,
-    STOCK: Stock,
-    "legacy gRPC": LegacyGrpc,
-}
+STOCK = "stock deployment"
+OURS: dict[str, type[System]] = {"testbed, tcp": Testbed, "testbed, fountain": TestbedFountain}
+SYSTEMS = OURS | {STOCK: Stock, "legacy gRPC": LegacyGrpc}
 TARGETS = [
     ("first round done", "first_round", SMALL, 3),
     ("first round done", "first_round", TORCH, 3),
@@ -56,10 +52,12 @@ def compare(folder: Path) -> None:
             cells = (f"{first:.2f}", f"{later:.3f}", f"{client:.0f}", f"{total:.0f}")
             table.add_row(workload, name, *cells)
     console.print(table)
-    table = Table("target", "model", "wanted", "stock / testbed", "met")
+    table = Table("target", "model", "system", "wanted", "stock / testbed", "met")
     for target, key, workload, wanted in TARGETS:
-        ratio = figures[workload][STOCK][key] / figures[workload][OURS][key]
-        table.add_row(target, workload, f"{wanted}x", f"{ratio:.1f}x", _verdict(ratio >= wanted))
+        for ours in OURS:
+            ratio = figures[workload][STOCK][key] / figures[workload][ours][key]
+            cells = (f"{wanted}x", f"{ratio:.1f}x", _verdict(ratio >= wanted))
+            table.add_row(target, workload, ours, *cells)
     console.print(table)
 
 
@@ -67,7 +65,6 @@ def run_soak(folder: Path) -> None:
     result = soak(SOAK_ROUNDS, folder / "soak")
     growth = result.growth()
     descriptors = max(0, *(round(each.descriptors) for each in growth.values()))
-    command = growth.pop("command").megabytes
     megabytes = max(each.megabytes for each in growth.values())
     table = Table("soak", "wanted", "measured", "met")
     for name, wanted, measured in (
@@ -79,8 +76,7 @@ def run_soak(folder: Path) -> None:
     ):
         table.add_row(name, str(wanted), str(measured), _verdict(measured == wanted))
     flat = _verdict(megabytes < FLAT_MEGABYTES)
-    table.add_row("most MB gained by a node", f"< {FLAT_MEGABYTES}", f"{megabytes:.1f}", flat)
-    table.add_row("MB gained by the command, which keeps the rows", "", f"{command:.1f}", "")
+    table.add_row("most MB gained by a process", f"< {FLAT_MEGABYTES}", f"{megabytes:.1f}", flat)
     console.print(table)
 
 

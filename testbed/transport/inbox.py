@@ -64,8 +64,9 @@ class Inbox:
 
     def read(self) -> Iterator[tuple[int, list[bytes], float]]:
         """Each source's waiting datagrams, and when the last of them came, as `time.monotonic`."""
-        now = time.monotonic()
-        earliest, wall_clock_lead = self._empty_at, time.time() - now
+        # In this order, a stall between the two dates datagrams late. Early would spoil a baseline.
+        wall_clock, now = time.time(), time.monotonic()
+        earliest, wall_clock_lead = self._empty_at, wall_clock - now
         count, room, starts = self._receive(), self._room, self._starts
         sources, sizes = self._names[:count, 0].tolist(), self._sizes[:count].tolist()
         self.backlog += sum(sizes) + count * KERNEL_OVERHEAD
