@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from testbed.core.errors import InputError
+from testbed.results import shapes
 from testbed.results.files import FORMAT, Row, read_csv, read_json, unguarded
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ class StoredRun:
 
     @cached_property
     def details(self) -> dict[str, Any]:
-        return read_file(self.folder / "details.json", read_json)
+        return _read_versioned(self.folder / "details.json", shapes.Details)
 
     @property
     def scenario(self) -> dict[str, Any]:
@@ -68,7 +69,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
     if not (folder / "summary.json").is_file():
         cause = "holds no results" if folder.is_dir() else "is not a folder"
         raise InputError(f"{folder} {cause}. Name the folder of a run or of a sweep.")
-    return _read_versioned(folder / "summary.json")
+    return _read_versioned(folder / "summary.json", shapes.Summary)
 
 
 def read_run(folder: Path) -> StoredRun:
@@ -77,7 +78,7 @@ def read_run(folder: Path) -> StoredRun:
 
 def read_sweep(folder: Path) -> tuple[str, list[StoredRun]]:
     """Its name, and all its planned runs. One that has not started counts as interrupted."""
-    manifest = _read_versioned(folder / "sweep.json")
+    manifest = _read_versioned(folder / "sweep.json", shapes.Manifest)
     runs = []
     for planned in manifest["runs"]:
         place = folder / planned["folder"]
@@ -87,7 +88,7 @@ def read_sweep(folder: Path) -> tuple[str, list[StoredRun]]:
     return manifest["name"], runs
 
 
-def _read_versioned(file: Path) -> dict[str, Any]:
+def _read_versioned(file: Path, shape: type) -> dict[str, Any]:
     content = read_file(file, read_json)
     found = content.get("format")
     if not isinstance(found, int):
@@ -96,6 +97,7 @@ def _read_versioned(file: Path) -> dict[str, Any]:
         raise InputError(
             f"{file} has format {found}, and this release reads up to {FORMAT}. Upgrade testbed."
         )
+    read_file(file, lambda _: msgspec.convert(content, shape))
     return content
 
 

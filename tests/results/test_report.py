@@ -167,6 +167,9 @@ def test_results_of_format_1_still_open(tmp_path):
     [
         ("summary.json", lambda text: text.replace('"format": 1', '"format": 2'), "Upgrade"),
         ("summary.json", lambda text: text[:40], "not as testbed wrote it"),
+        ("summary.json", lambda text: text.replace('"rounds": 1', '"rounds": "1"'), "rounds"),
+        ("summary.json", lambda text: text.replace('"wire_bytes"', '"bytes"'), "wire_bytes"),
+        ("details.json", lambda text: text.replace('"scenario"', '"setup"'), "scenario"),
         ("rounds.csv", lambda text: text.replace(",", ";"), "no column 'round'"),
         ("rounds.csv", lambda text: text[:-30], "line 2 has"),
     ],
