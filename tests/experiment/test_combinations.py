@@ -1,20 +1,29 @@
-"""Seeded draws of everything together: each keeps the promises, or is refused with the reason."""
+"""Seeded draws of everything together: each keeps the promises, or is refused with the reason.
+
+`transport: flower` takes no codec or noise, and seconds for each message, so it has its own test.
+"""
 
 import json
 import random
+import re
+from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
 
+from testbed.codec.registry import CODECS as BUNDLED_CODECS
 from testbed.core.errors import InputError
 from testbed.experiment.run import execute
 from testbed.runtime import docker
+from testbed.runtime.docker.engine import connect
 from testbed.runtime.namespaces import WarmHost
-from testbed.scenario import read
-from tests.support import Run, require, write_scenario
+from testbed.scenario import Draft
+from testbed.transport.registry import TRANSPORTS as BUNDLED_TRANSPORTS
+from tests.support import Run, require
 
-TRANSPORTS = ["tcp", "quic", "arq", "udp", "fountain-stop", "fountain", "broadcast"]
-CODECS = ["none", "nnc", "stc", "fedzip", "topk", "fp16", {"name": "nnc", "downlink": "none"}]
+TRANSPORTS = sorted(BUNDLED_TRANSPORTS.bundled)
+CODECS = [*sorted(BUNDLED_CODECS.bundled), {"name": "nnc", "downlink": "none"}]
 NOISES = [
     "none",
     {"name": "awgn", "snr": "30dB"},
@@ -29,56 +38,82 @@ LINKS = [
     {"mtu": 576, "uplink": {"loss": "5%"}},
 ]
 FAULTS = [{}, {"restart": 2}, {"crash": 2, "restart": 3}, {"join": 2}]
-DRAWS = 21
+SAMPLINGS = [{"fraction-train": 0.5}, {"fraction-train": 1.0}]
+GROUPS = [{"frail": {"clients": [1], "faults": faults}} for faults in FAULTS]
+DRAWN = {"codec": CODECS, "noise": NOISES, "link": LINKS, "config": SAMPLINGS, "groups": GROUPS}
+RUNS = 20  # The fewest that run every value.
+
+
+def resolve(settings):
+    return Draft(settings, "drawn", Path()).resolve()
 
 
 def draw(number):
-    choose = random.Random(number).choice
-    return {
-        "app": "convex",
-        "clients": 4,
-        "rounds": 3,
-        "seed": number,
-        "runtime": "docker" if number % 10 == 5 else "namespaces",
-        "transport": TRANSPORTS[number % len(TRANSPORTS)],
-        "codec": choose(CODECS),
-        "noise": choose(NOISES),
-        "link": choose(LINKS),
-        "config": {"fraction-train": choose([0.5, 1.0])},
-        "groups": {"frail": {"clients": [1], "faults": choose(FAULTS)}},
-    }
+    """Draws until validation takes one. Returns it, and why the ones before were refused."""
+    choose, refusals = random.Random(number).choice, []
+    while True:
+        settings = {
+            "app": "convex",
+            "clients": 4,
+            "rounds": 3,
+            "seed": number,
+            "runtime": "docker" if number % 10 == 5 else "namespaces",
+            "transport": TRANSPORTS[number % len(TRANSPORTS)],
+            **{key: choose(values) for key, values in DRAWN.items()},
+        }
+        try:
+            resolve(settings)
+            return settings, refusals
+        except InputError as refusal:
+            refusals.append(str(refusal))
+            assert len(refusals) < 100, refusal
 
 
-@pytest.fixture(scope="module", autouse=True)
+def test_every_value_is_run_and_each_refusal_has_its_reason():
+    runs, refusals = zip(*map(draw, range(RUNS)), strict=True)
+    axes = DRAWN | {"transport": TRANSPORTS, "runtime": ["docker", "namespaces"]}
+    for key, values in axes.items():
+        assert [value for value in values if all(run[key] != value for run in runs)] == []
+    reason = r"drawn: (codec: .*holes|noise.downlink.differential: .*train|link.mtu: quic)"
+    assert any(refusals) and all(re.match(reason, text) for texts in refusals for text in texts)
+
+
+@pytest.fixture(scope="module")
 def warm_host():
     with WarmHost():
         yield
 
 
 def run(folder, settings):
-    ended = execute(read(write_scenario(folder, **settings)).resolve(), folder / "out")
+    ended = execute(resolve(settings), folder)
     assert ended.status == "completed", ended.error
-    return Run(folder / "out", 0, "")
+    return Run(folder, 0, "")
 
 
-@pytest.mark.parametrize("number", range(DRAWS))
-def test_a_drawn_scenario_keeps_the_promises_or_is_refused(tmp_path, number):
-    settings = draw(number)
-    try:
-        scenario = read(write_scenario(tmp_path, **settings)).resolve()
-    except InputError as refusal:
-        assert any(f": {key}" in str(refusal) for key in ("codec", "noise", "link.mtu"))
-        return
+def check_the_links(scenario, rows):
+    """Chance moves the loss by a few standard deviations, which fades widen."""
+    assert len(rows) == 2 * scenario.clients
+    for row in rows:
+        lane = getattr(scenario.devices()[row["client"]].link, row["direction"])
+        if row["packets"]:
+            variance = lane.loss * (1 - lane.loss) * max(1, 2 * lane.burst.value) / row["packets"]
+            assert abs(row["measured_loss"] - lane.loss) <= 6 * variance**0.5, row
+        if row["measured_delay"] is not None:
+            assert row["measured_delay"] >= 0.99 * (lane.delay - lane.jitter), row
+
+
+@pytest.mark.parametrize("number", range(RUNS))
+def test_a_drawn_scenario_keeps_the_promises(tmp_path, warm_host, number):
+    settings, _ = draw(number)
+    scenario = resolve(settings)
     if scenario.runtime == "docker":
         require(not docker.obstacle(), docker.obstacle())
     drawn = run(tmp_path / "drawn", settings)
     summary = drawn.summary
-    assert summary["rounds"] == 3
+    assert (summary["rounds"], summary["runtime"]) == (3, scenario.runtime)
 
-    # 1. The link held, or the run says that it did not.
-    for direction in ("uplink", "downlink"):
-        lossy = getattr(scenario.devices()[0].link, direction).loss > 0
-        assert lossy or summary[direction]["dropped"] == 0
+    # 1. The link held, or the run says that it did not. A busy CPU excuses no loss and no haste.
+    check_the_links(scenario, summary["fidelity"]["links"])
     assert summary["fidelity"]["ok"] == (not summary["fidelity"]["notes"])
 
     # 2. A reliable transport never changes what is learned.
@@ -88,11 +123,17 @@ def test_a_drawn_scenario_keeps_the_promises_or_is_refused(tmp_path, number):
         assert summary["updates"] == reference["updates"]
         assert summary["model_sha256"] == reference["model_sha256"], json.dumps(settings)
 
-    # 3. What was delivered crossed the link.
-    rows = [row for row in drawn.rows("transfers") if row["outcome"] == "delivered"]
-    sent = sum(int(row["payload_bytes"]) for row in rows if row["direction"] == "uplink")
-    assert summary["uplink"]["wire_bytes"] > sent
+    # 3. What was delivered crossed the link. A broadcast counts once for all its clients.
+    delivered = [row for row in drawn.rows("transfers") if row["outcome"] == "delivered"]
+    sharing = scenario.clients if scenario.transport.name == "broadcast" else 1
+    for direction, times in (("uplink", 1), ("downlink", sharing)):
+        sent = sum(int(row["payload_bytes"]) for row in delivered if row["direction"] == direction)
+        assert summary[direction]["wire_bytes"] * times > sent > 0
 
     # 4. Nothing is left but the idle host.
     for host in psutil.Process().children():
         assert not host.children()
+    if scenario.runtime == "docker":
+        with closing(connect()) as engine:
+            mounting = {"volume": str(drawn.folder.resolve())}
+            assert not engine.containers.list(all=True, filters=mounting)
