@@ -35,6 +35,7 @@ class Draft:
     current_folder: Path | None = None
     """Where a path in an override is looked for if `folder` lacks it."""
     overrides: tuple[Any, ...] = ()
+    """The values that `with_value` has set."""
 
     @property
     def name(self) -> str:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import pytest
 import requests
 
+from tests.docs.manual import only_block
 from tests.support import (
     COMMAND,
     ROOT,
@@ -134,6 +135,11 @@ def test_totals_equal_the_summary(prometheus, scraped):
     seconds = [float(row["seconds"]) for row in run.rows("transfers") if row["seconds"]]
     assert total("transfer_duration_seconds_count") == len(seconds)
     assert total("transfer_duration_seconds_sum") == pytest.approx(sum(seconds), abs=1e-4)
+
+
+def test_the_manuals_query_finds_the_finished_run(prometheus, scraped):
+    (found,) = prometheus.ask(only_block("dashboards.md", "promql"))
+    assert float(found["value"][1]) == scraped[0].summary["metrics"]["server.accuracy"]
 
 
 @pytest.mark.parametrize("title", PANELS)

@@ -16,8 +16,9 @@ from testbed.runtime.docker import obstacle
 from testbed.runtime.docker.cleanup import RUN_LABEL
 from testbed.runtime.docker.engine import connect
 from testbed.runtime.docker.image import Image
-from testbed.scenario import read
-from tests.support import COMMAND, Run, require, wait_for, write_scenario
+from testbed.scenario import read, yaml_text
+from tests.docs.manual import only_block
+from tests.support import COMMAND, Run, require, run_testbed, wait_for, write_scenario
 
 pytestmark = pytest.mark.timeout(900)  # The first test may build the image.
 
@@ -256,3 +257,9 @@ def test_a_client_with_too_little_memory_to_start_fails_the_run(engine, home, tr
         assert command.wait() == 1
     assert "client-0" in run.summary["error"] and "memory" in run.summary["error"]
     assert not containers(engine)
+
+
+def test_the_manuals_weak_devices_take_containers_unasked(engine, tmp_path):
+    example = yaml_text.parse(only_block("containers.md", "yaml"))
+    summary = run_testbed(tmp_path, app="payload", rounds=1, **example).summary
+    assert (summary["runtime"], summary["updates"]["delivered"]) == ("docker", 2)

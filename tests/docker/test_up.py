@@ -12,11 +12,12 @@ import subprocess
 import sys
 import tarfile
 from contextlib import closing
+from urllib.parse import quote
 
 import pytest
 
 from testbed.runtime.docker.engine import connect
-from tests.support import COMMAND, ROOT, Run, call_testbed, require, wait_for
+from tests.support import ROOT, Run, call_testbed, require, wait_for
 
 pytestmark = pytest.mark.timeout(900)  # The first test may build the image.
 
@@ -46,15 +47,22 @@ def engine(services):
         yield client
 
 
-def beside_the_engine(*command):
+def beside_the_engine(*command, cwd=None):
     enter = ["nsenter", f"--net={os.environ['TESTBED_CI_NETWORK']}"]
-    done = subprocess.run([*enter, *map(str, command)], capture_output=True, text=True)
+    done = subprocess.run([*enter, *map(str, command)], capture_output=True, text=True, cwd=cwd)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
-def finished_rounds():
-    query = "last_over_time(testbed_round_duration_seconds_count%7Brun=%22boxed%22%7D[1h])"
+def make(target, folder):
+    """With this environment taken as installed."""
+    shutil.copy(ROOT / "constraints.txt", folder)
+    flags = ["--file", ROOT / "Makefile", "--old-file", "install", f"VENV={sys.prefix}"]
+    return beside_the_engine("make", *flags, target, cwd=folder)
+
+
+def finished_rounds(run):
+    query = quote(f'last_over_time(testbed_round_duration_seconds_count{{run="{run}"}}[1h])')
     fetch = "import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).read().decode())"
     address = f"http://127.0.0.1:9090/api/v1/query?query={query}"
     answer = json.loads(beside_the_engine(sys.executable, "-c", fetch, address))
@@ -72,13 +80,14 @@ def test_services_are_pinned_and_listen_on_loopback_only(services):
 
 def test_up_learns_the_same_model_in_containers_and_down_removes_the_rest(engine, tmp_path):
     try:
-        output = beside_the_engine(*COMMAND, "up", "quickstart", "--out", tmp_path / "boxed")
-        boxed = Run(tmp_path / "boxed", 0, output).summary
+        output = make("up", tmp_path)
+        (folder,) = (tmp_path / "results").iterdir()
+        boxed = Run(folder, 0, output).summary
         assert "Running in containers" in output and "http://127.0.0.1:9090" in output
         assert "Going on without Grafana" in output
-        wait_for(lambda: finished_rounds() == [boxed["rounds"]])
+        wait_for(lambda: finished_rounds(folder.name) == [boxed["rounds"]])
     finally:
-        beside_the_engine(*COMMAND, "down")
+        make("down", tmp_path)
     labelled = {"label": "com.docker.compose.project=testbed-dashboards"}
     assert not engine.containers.list(all=True, filters=labelled)
     assert not engine.volumes.list(filters=labelled)

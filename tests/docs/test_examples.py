@@ -1,4 +1,4 @@
-"""Runs every example in the manual, cut to one short round and two cells, and checks its links."""
+"""Runs every example in the manual, cut to one short round and two cells."""
 
 import contextlib
 import re
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import typer
 from safetensors.numpy import save_file
 
 import testbed
@@ -17,20 +18,34 @@ from testbed import api
 from testbed.apps.v2x.description import BUNDLED
 from testbed.cli.main import app
 from testbed.experiment.sweep import driver
-from testbed.runtime import docker
 from testbed.runtime.namespaces import WarmHost
 from testbed.scenario import Draft, yaml_text
 from testbed.scenario.app import BUNDLED_APPS
+from testbed.scenario.draft import bundled_names
 from tests.apps.drives import drives, ucc_like
-from tests.support import ROOT, public_data, require
+from tests.docs.manual import PAGES, blocks
+from tests.support import ROOT, public_data
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-BLOCK = re.compile(r"^```(sh|yaml|toml|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# (\S+\.(?:yaml|toml|py))\n")
 SHORTER = {"local-epochs": 0.05, "local-steps": 1, "train-images": 200, "test-rows": 20}
 SHORTER |= {"evaluate-rows": 8, "score-features": False}
 DATA_SETS = {"cifar": "cifar10-subset", "split": "cifar10-subset"}
 UCC_LOG = "B_2019.12.16_11.49.59.csv"
+# Examples that need a server or take minutes: a pattern, the file that runs them, and its words.
+RUN_ELSEWHERE = {
+    r"make up\b": ("tests/docker/test_up.py", 'make("up"'),
+    r"make test\b": (".ci/run", "make test"),
+    r"make reproduce-fountain": ("tests/docs/test_reproductions.py", 'reproduce("fountain")'),
+    r"make reproduce-noise": ("tests/docs/test_reproductions.py", 'reproduce("noise")'),
+    r"make reproduce-nncodec": ("tests/reproductions/test_nncodec.py", "reproduce-nncodec.md"),
+    r"testbed run quickstart --set runtime=docker$": (".ci/check-wheel", "--set runtime=docker"),
+    r"testbed .* --metrics-port": ("tests/dashboards/test_prometheus.py", "--metrics-port"),
+    r"testbed sweep .* --ray": ("tests/sweep/two_nodes.py", '"--ray", ADDRESS'),
+    r"resources:": ("tests/docker/test_containers.py", '"containers.md"'),
+    r"last_over_time": ("tests/dashboards/test_prometheus.py", '"dashboards.md"'),
+}
+# The manual's commands and the reproductions run the others.
+SCENARIOS_IN_NO_COMMAND = ["cell-edge", "tunnel", "cifar", "split"]
 
 
 @pytest.fixture(scope="module")
@@ -66,8 +81,6 @@ def desk(tmp_path, monkeypatch, warm_host):
             }
             for key, value in made_up.items():
                 draft = draft.with_value(f"config.{key}", str(value))
-        if scenario.runtime == "docker" or scenario.limits_resources:
-            require(not docker.obstacle(), docker.obstacle())
         for key in SHORTER.keys() & scenario.run_config.keys():
             draft = draft.with_value(f"config.{key}", SHORTER[key])
         return resolve(draft.with_value("rounds", 1))
@@ -80,13 +93,27 @@ def desk(tmp_path, monkeypatch, warm_host):
         monkeypatch.setattr(module, "run_sweep", run_two_cells)
 
 
+def is_run_elsewhere(example):
+    for pattern, (file, words) in RUN_ELSEWHERE.items():
+        if re.match(pattern, example):
+            assert words in (ROOT / file).read_text(), f"{file} no longer runs: {example}"
+            return True
+    return False
+
+
+def check_words(program, *words):
+    if program == "make":
+        subprocess.run(["make", "--dry-run", "-C", ROOT, *words], check=True)
+    else:
+        typer.main.get_command(app).commands[words[0]].make_context(words[0], list(words[1:]))
+
+
 def run_command(line):
     words = shlex.split(line, comments=True)
-    if words[:1] == ["make"]:
-        # These install, or take minutes; each one's own program has a test.
-        subprocess.run(["make", "--dry-run", "-C", ROOT, *words[1:]], check=True)
+    if is_run_elsewhere(line):
+        check_words(*words)
     elif words:
-        assert words[0] == "testbed", line
+        assert words[0] == "testbed", f"No test runs: {line}"
         with contextlib.ExitStack() as stack:
             if ">" in words:
                 *words, _, file = words
@@ -96,35 +123,29 @@ def run_command(line):
             assert not app(words[1:], standalone_mode=False), line
 
 
-def run_scenario(text):
-    rounds = testbed.run({"app": "payload"} | yaml_text.parse(text), quiet=True)
-    assert len(rounds) == 1
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, desk):
     names = {}
-    for language, text in BLOCK.findall(page.read_text()):
+    for language, text in blocks(page):
         if named := FILE_NAME.match(text):
             Path(named[1]).write_text(text)
-        elif language == "yaml":
-            run_scenario(text)
-        elif language == "python":
-            exec(text, names)
-        else:
+        elif language == "sh":
             for line in text.replace("\\\n", " ").splitlines():
                 run_command(line)
+        elif language == "python":
+            exec(text, names)
+        elif language != "text" and not is_run_elsewhere(text):
+            assert language == "yaml", f"No test runs: {text}"
+            assert len(testbed.run({"app": "payload"} | yaml_text.parse(text), quiet=True)) == 1
 
 
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+@pytest.mark.parametrize("name", SCENARIOS_IN_NO_COMMAND)
+def test_a_bundled_scenario_runs(name, desk):
+    assert testbed.run(name, quiet=True)["updates_delivered"][0] > 0
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
-        path, _, anchor = link.partition("#")
-        target = page.parent / path if path else page
-        assert target.exists(), link
-        assert not anchor or anchor in anchors(target), link
+def test_no_bundled_scenario_is_left_out():
+    commands = [text for page in PAGES for language, text in blocks(page) if language == "sh"]
+    studies = (ROOT / "reproductions/noise/learning.py").read_text()
+    named = re.findall(r'(?:testbed run |Study\(")([\w-]+)', "".join([*commands, studies]))
+    assert set(bundled_names()) - set(named) == set(SCENARIOS_IN_NO_COMMAND)
