@@ -38,7 +38,7 @@ def main() -> None:
     for title, section in sections.items():
         if found := list(section):
             results += [Result(title, ""), *found]
-    tabulate(results, options.out / "findings.csv", (42, 70, 16))
+    tabulate(results, options.out / "findings.csv", (44, 70, 16))
     print(f"Figures: {figures}")
 
 

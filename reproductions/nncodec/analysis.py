@@ -16,6 +16,8 @@ from testbed.results.drawing import save
 Runs = Mapping[str, pd.DataFrame]
 
 ALLOWED_POINTS = 0.35
+CODECS = {"nnc": "nnc", "nncodec": "nncodec, one step", "scheduled": "nncodec, falling step"}
+"""By the first word of a case's name."""
 
 
 def read_case(folder: Path) -> pd.DataFrame:
@@ -39,7 +41,7 @@ def compression(runs: Runs, figures: Path) -> Iterator[Result]:
         yield Result(f"none: {way}accuracy, perplexity", f"{accuracy:.2%}, {perplexity:.3f}")
     curves: dict[str, list[Cost]] = {}
     for name, case in runs.items():
-        if (codec := name.partition("_")[0]) in ("nnc", "nncodec"):
+        if codec := CODECS.get(name.partition("_")[0]):
             cost = Cost.of(case, plain)
             curves.setdefault(codec, []).append(cost)
             rise = (case["perplexity"] / plain["perplexity"]).mean() - 1
@@ -49,26 +51,26 @@ def compression(runs: Runs, figures: Path) -> Iterator[Result]:
         ours = max(within, key=lambda cost: cost.shares.mean())
         met = ours.points.mean() >= -ALLOWED_POINTS
         yield Result("nnc", str(ours), f"1%, -{ALLOWED_POINTS} points", met)
-    if len(curves) == 2:
-        yield from _ratios(curves["nnc"], curves["nncodec"], plain.index)
+    if "nnc" in curves and len(curves) > 1:
+        yield from _ratios(curves, plain.index)
     if curves:
         _draw(curves, figures)
 
 
-def _ratios(nnc: list[Cost], peer: list[Cost], seeds: pd.Index) -> Iterator[Result]:
-    def ratio(nnc: list[Cost], peer: list[Cost]) -> tuple[str, bool]:
-        ours, its = need(nnc, ALLOWED_POINTS), need(peer, ALLOWED_POINTS)
-        shown = its.bound != "under" and ours.bound != "over"
-        return (
-            f"{its} / {ours}: {its.share / ours.share:.2f}",
-            shown and its.share >= 2 * ours.share,
-        )
+def _ratios(curves: Mapping[str, list[Cost]], seeds: pd.Index) -> Iterator[Result]:
+    def ratio(peer: list[Cost], nnc: list[Cost]) -> tuple[str, bool]:
+        its, ours = need(peer, ALLOWED_POINTS), need(nnc, ALLOWED_POINTS)
+        times, shown = its.share / ours.share, its.bound != "under" and ours.bound != "over"
+        return f"{its} / {ours}: {times:.2f}", shown and times >= 2
 
-    measured, met = ratio(nnc, peer)
-    yield Result(f"bytes at -{ALLOWED_POINTS} points, nncodec / nnc", measured, "2", met)
-    for seed in seeds:
-        if all(both := (of_seed(nnc, seed), of_seed(peer, seed))):
-            yield Result(f"  by seed {seed} alone", ratio(*both)[0])
+    for codec, peer in curves.items():
+        if codec == "nnc":
+            continue
+        measured, met = ratio(peer, curves["nnc"])
+        yield Result(f"{codec} / nnc at -{ALLOWED_POINTS} points", measured, "2", met)
+        for seed in seeds:
+            if all(both := (of_seed(peer, seed), of_seed(curves["nnc"], seed))):
+                yield Result(f"  by seed {seed} alone", ratio(*both)[0])
 
 
 def _draw(curves: Mapping[str, list[Cost]], figures: Path) -> None:

@@ -50,20 +50,17 @@ def large_model(size: int) -> dict[str, Any]:
     }
 
 
+# The settings on either side of the allowed loss have the most seeds.
 CASES = {
     "none": Case(language_model(), seeds=3),
-    "mixed": Case(language_model(kind="mixed"), seeds=3),
+    "mixed": Case(language_model(kind="mixed")),
     **{
-        f"nnc_{percent}": Case(language_model({"name": "nnc", "ratio": f"{percent}%"}))
-        for percent in (0.25, 0.5, 0.7, 0.99, 2)
+        f"nnc_{percent}": Case(language_model({"name": "nnc", "ratio": f"{percent}%"}), seeds)
+        for percent, seeds in {0.25: 1, 0.5: 1, 0.7: 1, 0.99: 3, 2: 1}.items()
     },
+    **{f"nncodec_qp{-qp}": Case(language_model({"name": PEER, "qp": qp})) for qp in (-28, -30)},
     **{
-        f"nncodec_qp{-qp}": Case(language_model({"name": PEER, "qp": qp}))
-        for qp in (-23, -26, -28, -30)
-    },
-    **{
-        f"scheduled_qp{-qp}": Case(language_model(scheduled_peer(qp)))
-        for qp in (-22, -23, -24, -25, -26)
+        f"scheduled_qp{-qp}": Case(language_model(scheduled_peer(qp)), seeds=2) for qp in (-22, -24)
     },
     "split_none": Case(split("none")),
     "split_nnc": Case(split({"name": "nnc", "ratio": "4.8%"})),
