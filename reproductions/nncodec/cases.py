@@ -53,10 +53,10 @@ def large_model(size: int) -> dict[str, Any]:
 # The settings on either side of the allowed loss have the most seeds.
 CASES = {
     "none": Case(language_model(), seeds=3),
-    "mixed": Case(language_model(kind="mixed")),
+    "mixed": Case(language_model(kind="mixed"), seeds=3),
     **{
         f"nnc_{percent}": Case(language_model({"name": "nnc", "ratio": f"{percent}%"}), seeds)
-        for percent, seeds in {0.25: 1, 0.5: 1, 0.7: 1, 0.99: 3, 2: 1}.items()
+        for percent, seeds in {0.25: 1, 0.5: 1, 0.7: 2, 0.99: 3, 2: 1}.items()
     },
     **{f"nncodec_qp{-qp}": Case(language_model({"name": PEER, "qp": qp})) for qp in (-28, -30)},
     **{
