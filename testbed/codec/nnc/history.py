@@ -1,5 +1,6 @@
 """What earlier updates, which both ends hold, tell about a sheet at no cost in bytes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -24,7 +25,7 @@ class Past:
         """The mean square of each frequency and of each channel, raised off zero."""
         # Sums down the columns and cumsum add in order on every machine. Other sums may not.
         columns = sum(np.add.reduce(squares, axis=0) for squares in self.squares)
-        table = np.reshape(columns, (frequencies, -1))
+        table = np.asarray(columns).reshape(frequencies, -1)
         by_frequency, by_channel = table.cumsum(axis=1)[:, -1], table.cumsum(axis=0)[-1]
         total = by_frequency.cumsum()[-1]
         return (
@@ -50,11 +51,13 @@ def recall(name: str, form: Form, history: Sequence[Arrays]) -> list[Past | None
     for arrays in history:
         if name not in arrays or arrays[name].shape != form.shape:
             continue
-        with np.errstate(over="ignore"):
-            array = np.asarray(arrays[name], np.float32)
+        array = arrays[name]
+        if array.dtype != np.float32:
+            with np.errstate(over="ignore"):
+                array = array.astype(np.float32)
         for squares, values in zip(found, form.to_sheets(array), strict=True):
             energy = float(energies_of(values)[0])
             if 0 < energy < np.inf:
-                rescale(values.reshape(-1), np.sqrt(values.size / energy))
+                rescale(values.reshape(-1), math.sqrt(values.size / energy))
                 squares.append(np.square(values, out=values))
     return [Past(squares) if squares else None for squares in found]

@@ -6,7 +6,7 @@ convolution kernels go through a cosine transform first, and are laid out freque
 
 import math
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
@@ -68,7 +68,7 @@ class Form:
     def _kernel_axes(self) -> Shape:
         return (1, 2, 0) if self.channels_first else (0, 2, 1)
 
-    @property
+    @cached_property
     def _matrix_shape(self) -> Shape:
         size = sum(math.prod(sheet) for sheet in self.sheets)
         width = self.sheets[0][1]

@@ -55,7 +55,7 @@ class Sheet:
     def learn(self, past: Past, tools: Tools) -> None:
         if Tools.TCA in tools:
             frequencies, channels = map(np.sqrt, past.profile(self.style.frequencies))
-            self.clues = self.clues._replace(frequencies=frequencies, channels=channels)
+            self.clues = Clues(frequencies, channels, NO_CLUES.hints)
         # A basis moves values from their places, so that only the columns' profile carries over.
         by_value = Tools.TCA in tools and Tools.TRANSFORM not in tools
         if by_value or Tools.HDSP in tools:
