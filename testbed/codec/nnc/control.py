@@ -9,14 +9,14 @@ Steps are base-2 logarithms here.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from testbed.codec.base import Floats
-from testbed.codec.nnc.forecast import Forecast, Measure, Numbers
+from testbed.codec.nnc.forecast import Bounds, Forecast, Measure, Numbers
 
 _OUTSIZED = 8  # Times the power of the median value.
 _OUTSIZED_SHARE = 0.4  # The most that they add.
@@ -39,7 +39,7 @@ class Goal:
     amount: float
     """A share of the energy, or a number of bytes."""
 
-    def settled(self, forecast: Forecast, bounds: "Bounds", overhead: float) -> "Goal":
+    def settled(self, forecast: Forecast, bounds: Bounds, overhead: float) -> "Goal":
         return self
 
 
@@ -51,21 +51,9 @@ class ErrorRange:
     most: float
     budget: float
 
-    def settled(self, forecast: Forecast, bounds: "Bounds", overhead: float) -> Goal:
+    def settled(self, forecast: Forecast, bounds: Bounds, overhead: float) -> Goal:
         error = _error_at(forecast, bounds, self.budget - overhead)
         return Goal("error", min(max(error, self.least), self.most))
-
-
-@dataclass(frozen=True)
-class Bounds:
-    """A sheet's step is the common one plus its offset, kept between these. The lowest wins."""
-
-    offsets: Numbers
-    lowest: Numbers
-    highest: Numbers
-
-    def steps(self, common: float) -> Numbers:
-        return np.maximum(np.minimum(common + self.offsets, self.highest), self.lowest)
 
 
 class Course:
@@ -113,7 +101,7 @@ def allocate(forecast: Forecast, bounds: Bounds, goal: Goal, target: float) -> t
     if goal.measure == "bytes":
         error = _error_at(forecast, bounds, target)
         if error > 0.9:
-            return _common_step(forecast, bounds, "bytes", target), bounds
+            return forecast.common_step(bounds, "bytes", target), bounds
     powers = forecast.energies / forecast.sizes
     strengths = powers * forecast.sizes.sum() / _counted_energy(forecast)
     odds = np.clip(_MOST_ODDS * np.sqrt(strengths / _WEAK), _LEAST_ODDS, _MOST_ODDS)
@@ -121,8 +109,8 @@ def allocate(forecast: Forecast, bounds: Bounds, goal: Goal, target: float) -> t
     # A few values are cheap to keep, and too few for an average to protect them.
     shares *= forecast.sizes / (forecast.sizes + _FEW_VALUES)
     highest = np.minimum(bounds.highest, forecast.steps_for(shares * forecast.energies))
-    bounds = replace(bounds, highest=highest)
-    return _common_step(forecast, bounds, goal.measure, target), bounds
+    bounds = bounds._replace(highest=highest)
+    return forecast.common_step(bounds, goal.measure, target), bounds
 
 
 def limit_of(goal: Goal, forecast: Forecast) -> float:
@@ -186,7 +174,7 @@ def search(
 
 
 def _error_at(forecast: Forecast, bounds: Bounds, size: float) -> float:
-    steps = bounds.steps(_common_step(forecast, bounds, "bytes", size))
+    steps = bounds.steps(forecast.common_step(bounds, "bytes", size))
     return float(forecast.of("error", steps).sum() / _counted_energy(forecast))
 
 
@@ -198,12 +186,3 @@ def _counted_energy(forecast: Forecast) -> float:
     median = powers[order][sizes[order].cumsum().searchsorted(sizes.sum() / 2)]
     ordinary = np.minimum(powers, _OUTSIZED * median) @ sizes
     return float(min(forecast.energies.sum(), (1 + _OUTSIZED_SHARE) * ordinary))
-
-
-def _common_step(forecast: Forecast, bounds: Bounds, measure: Measure, target: float) -> float:
-    low, high = forecast.reach()
-    while high - low > 0.002:
-        middle = (low + high) / 2
-        over = forecast.of(measure, bounds.steps(middle)).sum() > target
-        low, high = (low, middle) if over == (measure == "error") else (middle, high)
-    return low

@@ -3,7 +3,6 @@
 import math
 from bisect import bisect
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -77,7 +76,7 @@ class _Message:
         peaks = np.maximum([energies.max() for energies in parts], 1e-100)
         finest = np.log2(peaks) / 2 - math.log2(LARGEST) + 0.3
         finest = np.maximum(finest, np.log2(self._units) - _FINEST_OCTAVE)
-        bounds = replace(self._bounds, lowest=np.maximum(self._bounds.lowest, finest))
+        bounds = self._bounds._replace(lowest=np.maximum(self._bounds.lowest, finest))
         self._encoder.mark()
         if self._goal:
             for index, sheet in enumerate(self._plan.sheets):

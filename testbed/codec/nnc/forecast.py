@@ -5,7 +5,7 @@ Steps are base-2 logarithms here.
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,8 +28,32 @@ _CURVES = {
     "error": np.interp(_GRID, _OCTAVES, _ERROR) * np.exp2(np.minimum(-_GRID, 0)),
     "bytes": np.interp(_GRID, _OCTAVES, _BITS) / 8,
 }
-_BYTES_A_SHEET = 1.5
+_LEAST = {"error": 0.0, "bytes": 1.5}  # For a sheet.
 _UNEVEN = 0.25  # The curves fail if the weaker half of the columns has less of the energy.
+
+
+class Bounds(NamedTuple):
+    """A sheet's step is the common one plus its offset, kept between these. The lowest wins."""
+
+    offsets: Numbers
+    lowest: Numbers
+    highest: Numbers
+
+    def steps(self, common: float) -> Numbers:
+        return np.maximum(np.minimum(common + self.offsets, self.highest), self.lowest)
+
+
+class _Model(NamedTuple):
+    """Of one measure."""
+
+    curve: Numbers
+    octaves: Numbers
+    amounts: Numbers
+    """These two have a number for each part of a sheet."""
+    stops: NDArray[np.int64]
+    """Where each sheet's parts end."""
+    least: float
+    corrections: Numbers
 
 
 class Forecast:
@@ -38,22 +62,28 @@ class Forecast:
         counts = np.array([len(energies) for energies in parts])
         energies = np.maximum(np.concatenate(parts), 1e-120)
         widths = np.repeat(sizes / counts, counts)
-        self._stops = counts.cumsum()
-        self._octaves = np.log2(energies / widths / noise)
-        self._amounts = {"error": energies, "bytes": widths}
-        self._corrections = {measure: np.ones(len(parts)) for measure in _CURVES}
+        stops, octaves = counts.cumsum(), np.log2(energies / widths / noise)
+        amounts = {"error": energies, "bytes": widths}
+        self._models = {
+            measure: _Model(
+                curve, octaves, amounts[measure], stops, _LEAST[measure], np.ones(len(parts))
+            )
+            for measure, curve in _CURVES.items()
+        }
         self._noise = noise
         self.sizes = sizes
-        self.energies = np.add.reduceat(energies, self._stops - counts)
+        self.energies = np.add.reduceat(energies, stops - counts)
+        faintest = math.log2((self.energies / sizes).min() / noise)
+        self._keeps_all, self._keeps_nothing = faintest / 2 - 30, octaves.max() / 2 + 4
 
     def of(self, measure: Measure, steps: Numbers) -> Numbers:
         """For each sheet."""
-        totals = np.full(len(steps), _BYTES_A_SHEET * (measure == "bytes"))
-        _add_up(_CURVES[measure], self._octaves, self._amounts[measure], self._stops, steps, totals)
-        return totals * self._corrections[measure]
+        totals = np.empty(len(steps))
+        _add_up(self._models[measure], steps, totals)
+        return totals
 
     def correct(self, measure: Measure, steps: Numbers, seen: Numbers) -> None:
-        self._corrections[measure] *= np.clip(seen / self.of(measure, steps), 0.1, 10)
+        self._models[measure].corrections[:] *= np.clip(seen / self.of(measure, steps), 0.1, 10)
 
     def steps_for(self, errors: Numbers) -> Numbers:
         """The step of each sheet that gives it that squared error."""
@@ -62,10 +92,11 @@ class Forecast:
             steps += stride * (self.of("error", steps + stride) <= errors)
         return steps
 
-    def reach(self) -> tuple[float, float]:
-        """Steps that keep all there is, and nothing."""
-        faintest = math.log2((self.energies / self.sizes).min() / self._noise)
-        return faintest / 2 - 30, self._octaves.max() / 2 + 4
+    def common_step(self, bounds: Bounds, measure: Measure, target: float) -> float:
+        """The one with which all sheets together spend `target`."""
+        low, high, work = self._keeps_all, self._keeps_nothing, np.empty((2, len(self.sizes)))
+        rising = measure == "error"
+        return _bisect(self._models[measure], bounds, float(target), rising, low, high, work)
 
 
 def split_if_uneven(rows: Numbers, sheet: Floats) -> Numbers:
@@ -76,19 +107,36 @@ def split_if_uneven(rows: Numbers, sheet: Floats) -> Numbers:
 
 
 @kernel
-def _add_up(
-    curve: Numbers,
-    octaves: Numbers,
-    amounts: Numbers,
-    stops: NDArray[np.int64],
-    steps: Numbers,
-    totals: Numbers,
-) -> None:
-    sheet = 0
-    for part in range(len(octaves)):
-        sheet += part == stops[sheet]
-        place = (octaves[part] - 2 * steps[sheet] - _LOWEST_OCTAVE) * _POINTS_AN_OCTAVE
-        place = min(max(place, 0.0), len(curve) - 2.0)
-        point = int(place)
-        between = curve[point] + (curve[point + 1] - curve[point]) * (place - point)
-        totals[sheet] += amounts[part] * between
+def _add_up(model: _Model, steps: Numbers, totals: Numbers) -> None:
+    curve, start = model.curve, 0
+    for sheet in range(len(steps)):
+        total = model.least
+        for part in range(start, model.stops[sheet]):
+            place = (model.octaves[part] - 2 * steps[sheet] - _LOWEST_OCTAVE) * _POINTS_AN_OCTAVE
+            place = min(max(place, 0.0), len(curve) - 2.0)
+            point = int(place)
+            between = curve[point] + (curve[point + 1] - curve[point]) * (place - point)
+            total += model.amounts[part] * between
+        totals[sheet], start = total * model.corrections[sheet], model.stops[sheet]
+
+
+@kernel
+def _bisect(
+    model: _Model,
+    bounds: Bounds,
+    target: float,
+    rising: bool,
+    low: float,
+    high: float,
+    work: Numbers,
+) -> float:
+    """Compiled, because in Python it takes a tenth of the time for a small model."""
+    steps, totals = work[0], work[1]
+    while high - low > 0.002:
+        middle = (low + high) / 2
+        for sheet in range(len(steps)):
+            step = min(middle + bounds.offsets[sheet], bounds.highest[sheet])
+            steps[sheet] = max(step, bounds.lowest[sheet])
+        _add_up(model, steps, totals)
+        low, high = (low, middle) if (totals.sum() > target) == rising else (middle, high)
+    return low

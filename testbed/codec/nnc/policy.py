@@ -6,7 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from testbed.codec.base import Context, Floats
-from testbed.codec.nnc.control import Bounds, ErrorRange, Goal
+from testbed.codec.nnc.control import ErrorRange, Goal
+from testbed.codec.nnc.forecast import Bounds
 from testbed.codec.nnc.options import NncOptions
 from testbed.codec.nnc.syntax import STEPS_AN_OCTAVE, Plan, step_index, step_size
 
