@@ -24,7 +24,7 @@ class Loop:
     scenario: dict[str, Any]
     seeds: int
     ladders: dict[str, list[dict[str, Any]]]
-    """For each codec, settings on both sides of the levels."""
+    """For each codec, settings from fine to coarse."""
 
     def cases(self) -> dict[str, dict[str, Any]]:
         cases: dict[str, dict[str, Any]] = {"none": {"codec": "none"}}
@@ -46,9 +46,9 @@ LOOPS = {
         seeds=5,
         ladders={
             "nnc": [{}, *_rungs("ratio", 0.006, 0.003)],
-            "nncodec": _rungs("qp", -16, -12),
-            "stc": _rungs("keep", 0.03, 0.01),
-            "fedzip": _rungs("keep", 0.03, 0.01),
+            "nncodec": _rungs("qp", -19, -16, -12),
+            "stc": _rungs("keep", 0.06, 0.03, 0.01),
+            "fedzip": _rungs("keep", 0.06, 0.03, 0.01),
         },
     ),
     "cifar": Loop(
@@ -59,10 +59,10 @@ LOOPS = {
         },
         seeds=3,
         ladders={
-            "nnc": [{}, *_rungs("ratio", 0.009, 0.004)],
-            "nncodec": _rungs("qp", -36, -29),
-            "stc": _rungs("keep", 0.2, 0.04),
-            "fedzip": _rungs("keep", 0.2, 0.04),
+            "nnc": [{}, *_rungs("ratio", 0.009)],
+            "nncodec": _rungs("qp", -36, -32),
+            "stc": _rungs("keep", 0.2),
+            "fedzip": _rungs("keep", 0.5),
         },
     ),
 }

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 FOLDER = Path("results", "bench-codec")
+"""Always the same, so that closed loops which were stopped go on where they were."""
 
 
 def show(title: str, table: pd.DataFrame) -> None:
