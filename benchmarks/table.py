@@ -1,9 +1,12 @@
 """A benchmark's figures beside their targets, printed and saved as they come."""
 
 import csv
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
+
+import pandas as pd
 
 _VERDICTS = {True: "met", False: "NOT MET", None: ""}
 
@@ -23,3 +26,10 @@ def tabulate(results: Iterable[Result], out: Path, widths: tuple[int, int, int])
             table.writerow(result)
             cells = (text.ljust(width) for text, width in zip(result[:3], widths, strict=True))
             print(*cells, _VERDICTS[result.met], flush=True)
+
+
+def show(title: str, table: pd.DataFrame, folder: Path) -> None:
+    """Prints and saves a table that lies behind some figures."""
+    print(f"\n{title}\n{table.round(4).to_string()}\n", flush=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    table.to_csv(folder / f"{re.sub('[^a-z0-9]+', '-', title)}.csv")

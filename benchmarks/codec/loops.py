@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 
 import testbed
-from benchmarks.codec.results import FOLDER, show
-from benchmarks.table import Result
+from benchmarks.table import Result, show
 
 PEER = f"{Path(__file__).with_name('peer.py')}:NNCodec"
 LEVELS = (-1, -2)
@@ -68,10 +67,18 @@ LOOPS = {
 }
 
 
-def closed_loop(app: str) -> Iterator[Result]:
-    runs = measure(LOOPS[app], FOLDER / app)
+def digits(folder: Path) -> Iterator[Result]:
+    return _closed_loop("digits", folder)
+
+
+def cifar(folder: Path) -> Iterator[Result]:
+    return _closed_loop("cifar", folder)
+
+
+def _closed_loop(app: str, folder: Path) -> Iterator[Result]:
+    runs = measure(LOOPS[app], folder / "runs")
     table = summarise(runs)
-    show(app, table)
+    show(app, table, folder)
     change, error, share = table.loc["nnc", ["change", "change_error", "share"]]
     measured = f"{change:+.1f} ± {error:.1f} points"
     yield Result(f"{app}: accuracy with the defaults", measured, ">= -1", change >= LEVELS[0])

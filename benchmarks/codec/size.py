@@ -3,14 +3,14 @@
 import csv
 import math
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.codec import updates
 from benchmarks.codec.peer import NNCodec
-from benchmarks.codec.results import show
-from benchmarks.table import Result
+from benchmarks.table import Result, show
 from testbed.codec import api
 from testbed.codec.base import Context, Floats
 from testbed.codec.measure import relative_error
@@ -23,17 +23,17 @@ _PEER_SETTINGS = (
 )
 
 
-def size() -> Iterator[Result]:
+def size(folder: Path) -> Iterator[Result]:
     if public := updates.public():
         with (updates.PUBLIC / "peer.csv").open() as file:
             best = {
                 (r["file"], float(r["rel_error"])): int(r["bytes"]) for r in csv.DictReader(file)
             }
         peer = {name: [best[f"{name}.safetensors", e] for e in ERRORS] for name in public}
-        yield from _compare("public updates", public, peer)
+        yield from _compare("public updates", public, peer, folder)
     held_out = updates.held_out()
     peer = {name: tuned_peer_bytes(update) for name, update in held_out.items()}
-    yield from _compare("held-out updates", held_out, peer)
+    yield from _compare("held-out updates", held_out, peer, folder)
 
 
 def tuned_peer_bytes(update: Mapping[str, Floats]) -> list[int]:
@@ -62,7 +62,7 @@ def qp_of_rms(update: Mapping[str, Floats]) -> int:
 
 
 def _compare(
-    label: str, named: Mapping[str, updates.Update], peer: Mapping[str, list[int]]
+    label: str, named: Mapping[str, updates.Update], peer: Mapping[str, list[int]], folder: Path
 ) -> Iterator[Result]:
     table = pd.DataFrame(index=list(named), columns=ERRORS, dtype=float)
     for name, update in named.items():
@@ -72,6 +72,6 @@ def _compare(
             table.loc[name, error] = len(data) / theirs
     mean, worst = math.exp(np.log(table).mean(axis=None)), table.max(axis=None)
     table.loc["geometric mean"] = np.exp(np.log(table).mean())
-    show(label, table)
+    show(label, table, folder)
     yield Result(f"{label}: bytes over the peer's", f"{mean:.3f}", "<= 0.70", mean <= 0.70)
     yield Result(f"{label}: the worst point", f"{worst:.3f}", "<= 0.95", worst <= 0.95)

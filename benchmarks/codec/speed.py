@@ -20,8 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.codec import made_up
 from benchmarks.codec.peer import NNCodec
-from benchmarks.codec.results import show
-from benchmarks.table import Result
+from benchmarks.table import Result, show
 from testbed.codec import api
 from testbed.codec.base import Context, Floats
 from testbed.codec.measure import relative_error
@@ -32,7 +31,7 @@ _SECONDS_A_FIGURE = 0.5
 _WARM_UP = "from testbed.codec.nnc import Nnc; Nnc(Nnc.Options()).warm_up()"
 
 
-def speed() -> Iterator[Result]:
+def speed(folder: Path) -> Iterator[Result]:
     # The process that measures memory imports this module, and must not load torch.
     from benchmarks.codec import size, updates
 
@@ -42,14 +41,14 @@ def speed() -> Iterator[Result]:
     with threadpool_limits(1):
         rows = {name: _race(update, size.qp_of_rms(update) - 3) for name, update in inputs.items()}
     table = pd.DataFrame.from_dict(rows, orient="index")
-    show("speed", table)
+    show("speed", table, folder)
     for work, target in (("encode", 5), ("decode", 1)):
         times = table[f"{work} times"]
         measured = f"{geometric_mean(times):.1f} ({times.min():.1f} to {times.max():.1f})"
         yield Result(f"{work}, times the peer", measured, f">= {target}", times.min() >= target)
 
 
-def footprint() -> Iterator[Result]:
+def footprint(_: Path) -> Iterator[Result]:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         times = pool.submit(_peak_memory).result()
     yield Result("32M Llama: memory, itself included", f"{times:.1f} times", "< 4", times < 4)

@@ -2,14 +2,14 @@
 
 import itertools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.codec import updates
-from benchmarks.codec.results import show
-from benchmarks.table import Result
+from benchmarks.table import Result, show
 from testbed.codec import stream
 from testbed.codec.base import Arrays, Context
 from testbed.codec.measure import relative_error
@@ -37,14 +37,14 @@ _SERIES: dict[str, list[dict[str, Any]]] = {
 }
 
 
-def tools() -> Iterator[Result]:
+def tools(folder: Path) -> Iterator[Result]:
     for title, steps in _SERIES.items():
         settings = list(itertools.accumulate(steps, dict.__or__, initial=_OFF))[1:]
         labels = ["{}: {}".format(*next(iter(step.items()))) for step in steps]
         table = pd.DataFrame([_replay(options) for options in settings], index=labels)
         table.insert(1, "change", table["bytes a round"].pct_change())
         saved = 1 - table["bytes a round"].iloc[-1] / table["bytes a round"].iloc[0]
-        show(f"tools: {title}", table)
+        show(f"tools: {title}", table, folder)
         yield Result(f"tools: {title}", f"{saved:.0%} saved")
 
 

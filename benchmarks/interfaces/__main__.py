@@ -1,4 +1,4 @@
-"""python -m benchmarks.interfaces [models] [clients] [links] [files] [mod] [containers]"""
+"""Each interface on small and large inputs."""
 
 from benchmarks.command import run_parts
 from benchmarks.interfaces import parts
@@ -6,4 +6,4 @@ from benchmarks.interfaces import parts
 PARTS = [parts.models, parts.clients, parts.links, parts.files, parts.mod, parts.containers]
 
 if __name__ == "__main__":
-    run_parts("interfaces", __doc__, PARTS, (44, 70, 14))
+    run_parts("interfaces", PARTS, (44, 70, 14))

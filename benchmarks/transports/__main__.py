@@ -1,6 +1,5 @@
-"""python -m benchmarks.transports [PART]...
+"""The transports beside their floors and their peers.
 
-Parts: large small hard cell broadcast multicast fastest rivals baselines.
 Figures are medians from round 2 on, with round 1 in brackets.
 Bytes and time are multiples of the floor.
 """
@@ -21,4 +20,4 @@ PARTS = [
 ]
 
 if __name__ == "__main__":
-    run_parts("transports", __doc__, PARTS, (34, 76, 10))
+    run_parts("transports", PARTS, (34, 76, 10))

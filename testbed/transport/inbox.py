@@ -13,21 +13,14 @@ from itertools import groupby
 
 import numpy as np
 
+from testbed.core.mmsg import message_tables, row_addresses
+
 KERNEL_OVERHEAD = 830
 """About the bytes that a datagram takes in a socket's buffer, besides its own."""
 _AT_ONCE = 1024
 _SOCKADDR_BYTES = 16
 _SO_TIMESTAMPNS = 35
 _STAMP_BYTES = 32  # A cmsghdr, then seconds and nanoseconds.
-# The kernel's mmsghdr on 64-bit Linux.
-_MESSAGE = np.dtype(
-    {
-        "names": ["name", "name_bytes", "vector", "vectors", "control", "control_bytes", "size"],
-        "formats": ["u8", "u4", "u8", "u8", "u8", "u8", "u4"],
-        "offsets": [0, 8, 16, 24, 32, 40, 56],
-        "itemsize": 64,
-    }
-)
 _recvmmsg = ctypes.CDLL(None, use_errno=True).recvmmsg
 _recvmmsg.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_uint, ctypes.c_int, ctypes.c_void_p]
 
@@ -36,11 +29,6 @@ def source_key(address: str, port: int) -> int:
     """How `Inbox.read` names a sender: the start of its sockaddr_in, as one number."""
     start = struct.pack("=H", socket.AF_INET) + port.to_bytes(2) + socket.inet_aton(address)
     return int.from_bytes(start, sys.byteorder)
-
-
-def _rows_of(table: np.ndarray) -> range:
-    """The address of each."""
-    return range(table.ctypes.data, table.ctypes.data + table.nbytes, table.strides[0])
 
 
 class Inbox:
@@ -54,12 +42,11 @@ class Inbox:
         self._starts = range(0, len(self._room), longest)
         self._names = np.zeros((_AT_ONCE, _SOCKADDR_BYTES // 8), np.uint64)
         self._stamps = np.zeros((_AT_ONCE, _STAMP_BYTES // 8), np.int64)
-        room = np.frombuffer(self._room, np.uint8).ctypes.data
-        self._vectors = np.array([(room + start, longest) for start in self._starts], np.uint64)
-        messages = np.zeros(_AT_ONCE, _MESSAGE)
-        messages["name"], messages["vector"] = _rows_of(self._names), _rows_of(self._vectors)
-        messages["name_bytes"], messages["vectors"] = _SOCKADDR_BYTES, 1
-        messages["control"], messages["control_bytes"] = _rows_of(self._stamps), _STAMP_BYTES
+        messages, self._vectors = message_tables(_AT_ONCE, _SOCKADDR_BYTES)
+        rows = np.frombuffer(self._room, np.uint8).reshape(_AT_ONCE, longest)
+        self._vectors["start"], self._vectors["length"] = row_addresses(rows), longest
+        messages["name"] = row_addresses(self._names)
+        messages["control"], messages["control_bytes"] = row_addresses(self._stamps), _STAMP_BYTES
         self._messages, self._sizes = messages.ctypes.data, messages["size"]
 
     def read(self) -> Iterator[tuple[int, list[bytes], float]]:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from testbed.link.model.state import UP, Table, record, table
+from testbed.core.mmsg import message_tables
+from testbed.link.model.state import UP, Table, table
 from testbed.link.userspace.frames import IP
 
 BATCH = 64
@@ -22,14 +23,12 @@ _SOL_PACKET = 263
 _RX_RING, _STATISTICS, _VERSION, _VNET_HDR, _QDISC_BYPASS = 5, 6, 10, 15, 20
 _TPACKET_V2 = 1  # Version 3 holds packets back for up to a millisecond.
 
-# The kernel's tpacket2_hdr with the start of its sockaddr_ll; mmsghdr; iovec; pollfd.
+# The kernel's tpacket2_hdr with the start of its sockaddr_ll, and its pollfd.
 _RING_HEADER = {
     "names": ["length", "captured", "mac", "seconds", "nanoseconds", "port"],
     "formats": ["u4", "u4", "u2", "u4", "u4", "i4"],
     "offsets": [4, 8, 12, 16, 20, 36],
 }
-_MESSAGE = record(integers="name name_bytes vector vectors control control_bytes flags sent")
-_VECTOR = record(integers="start length")
 _POLL = np.dtype((np.record, [("descriptor", "i4"), ("events", "i2"), ("ready", "i2")]))
 _ADDRESS = struct.Struct("=H2si12x")
 
@@ -83,9 +82,7 @@ def lay_out(descriptor: int, ring: Table, ports: list[int], mtu: int, slots: int
         for client in clients
         for port in (server, client)
     )
-    vectors, messages = table(_VECTOR, BATCH), table(_MESSAGE, BATCH)
-    messages["name_bytes"], messages["vectors"] = _ADDRESS.size, 1
-    messages["vector"] = vectors.ctypes.data + _VECTOR.itemsize * np.arange(BATCH)
+    messages, vectors = message_tables(BATCH, _ADDRESS.size)
     polled = table(_POLL, 2)
     polled["descriptor"], polled["events"] = descriptor, select.POLLIN
     header: Any = {**_RING_HEADER, "itemsize": ring.shape[1]}
