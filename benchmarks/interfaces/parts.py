@@ -1,8 +1,10 @@
 """Each part varies one thing. A round is the median from round 2 on, with round 1 in brackets."""
 
+import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 from safetensors.numpy import save_file
 
@@ -94,12 +96,14 @@ def mod(folder: Path) -> Iterator[Result]:
     """A stock round is mostly polling, so the job times the mod itself."""
     for model in MODELS:
         here = folder / model.label
-        config = model.config | {"clients": 1, "num-server-rounds": 2, "mod": "nnc"}
+        config = model.config | {"clients": 1, "num-server-rounds": 3, "mod": "nnc"}
         with Stock(here, config) as deployment:
             deployment.wait_until((here / "final.npy").exists)
         (here / "final.npy").unlink()
-        first, second = map(float, (here / "mod").read_text().split())
-        yield Result(f"stock Flower, {model.label}", f"the mod adds {second:.2f} s ({first:.2f})")
+        shutil.rmtree(here / "client-0")
+        first, *later = map(float, (here / "mod").read_text().split())
+        measured = f"the mod adds {median(later):.2f} s ({first:.2f})"
+        yield Result(f"stock Flower, {model.label}", measured)
 
 
 def containers(folder: Path) -> Iterator[Result]:

@@ -18,14 +18,14 @@ from testbed.core.errors import InputError
 from testbed.core.nodes import SERVER
 from testbed.core.seeds import derive_seed
 from testbed.core.settings import explain
+from testbed.flower.keeping import keep, recall
 from testbed.flower.messages import kind_of
 from testbed.flower.parcels import Splitter, join, split
 from testbed.message.endpoints import ClientEndpoint, ServerEndpoint
-from testbed.message.memory import Memory
 from testbed.message.parcel import Dropped, Outgoing, Parcel
 from testbed.message.settings import MessageSettings
 
-_PARTS, _LABEL, _MEMORY = "testbed.parts", "testbed.label", "testbed.memory"
+_PARTS, _LABEL = "testbed.parts", "testbed.label"
 CodecSpec = str | Mapping[str, Any]
 
 
@@ -40,9 +40,7 @@ class CompressionMod:
             return call_next(message, context)
         request = _unwrap(message.content, SERVER, self._settings)
         endpoint = ClientEndpoint(self._settings)
-        # Flower starts a new process for each message, so all memory lives in the context.
-        if _MEMORY in context.state:
-            endpoint.memory = Memory.from_bytes(context.state.array_records[_MEMORY]["all"].data)
+        endpoint.memory = recall(context)
         try:
             parcel = endpoint.unpack(request).parcel
         except Dropped as cause:
@@ -53,7 +51,7 @@ class CompressionMod:
             if reply.has_error():
                 return reply
             outgoing = endpoint.pack(request.message, Parcel(*split(reply.content)))
-        context.state[_MEMORY] = ArrayRecord({"all": _as_array(endpoint.memory.to_bytes())})
+        keep(endpoint.memory, context)
         return Message(_wrap(outgoing, request.message, self._settings)[SERVER], reply_to=message)
 
 

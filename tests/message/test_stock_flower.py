@@ -1,6 +1,7 @@
 """The mod and the Grid wrapper, between a stock strategy and a stock ClientApp."""
 
 import itertools
+import os
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from flwr.serverapp.strategy import FedAvg
 from flwr.supercore.task_identity import TaskIdentity
 
 from testbed.core.errors import InputError
+from testbed.flower import keeping
 from testbed.flower.compression import CompressedGrid, CompressionMod
 from tests.message.coarse import NAME as COARSE
 from tests.message.exchange import Cell, normal
@@ -109,6 +111,38 @@ def test_a_node_that_lost_its_context_costs_one_update():
         ids = grid.push_messages([request(11, normal(0, SIZE) + round_ / 100) for _ in range(2)])
         errors.append([reply.has_error() for reply in grid.pull_messages(ids)])
     assert errors == [[False, False], [False, False], [True, True], [False, False]]
+
+
+@pytest.fixture
+def memory_files(monkeypatch, tmp_path):
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path))
+    monkeypatch.setattr(keeping, "_MOST_IN_CONTEXT", SIZE)
+    (tmp_path / "testbed.memory").mkdir()
+    return tmp_path / "testbed.memory"
+
+
+def test_a_large_memory_is_one_private_file_and_changes_no_result(memory_files, monkeypatch):
+    (memory_files / "of an old run").touch()
+    os.utime(memory_files / "of an old run", (0, 0))
+    deployment = Deployment(lambda: client_app(CompressionMod(COARSE)))
+    result = federate(CompressedGrid(deployment, COARSE))
+    assert [file.stat().st_mode & 0o77 for file in memory_files.iterdir()] == [0] * len(NODES)
+    assert serde.context_to_proto(deployment.contexts[11]).ByteSize() < 200
+
+    monkeypatch.setattr(keeping, "_MOST_IN_CONTEXT", 100 * SIZE)
+    in_context = Deployment(lambda: client_app(CompressionMod(COARSE)))
+    assert np.array_equal(result, federate(CompressedGrid(in_context, COARSE)))
+
+
+def test_a_node_that_lost_its_file_costs_one_update(memory_files):
+    grid = CompressedGrid(Deployment(lambda: client_app(CompressionMod(COARSE))), COARSE)
+    errors = []
+    for round_ in range(4):
+        if round_ == 2:
+            next(memory_files.iterdir()).unlink()
+        (reply,) = grid.send_and_receive([request(11, normal(0, SIZE) + round_ / 100)])
+        errors.append(reply.has_error())
+    assert errors == [False, False, True, False]
 
 
 def test_unequal_codecs_and_bad_options_are_named():

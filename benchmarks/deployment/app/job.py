@@ -25,19 +25,19 @@ def compress(message: Message, context: Context, call_next: Any) -> Message:
     """With a `mod`, it notes the seconds that the mod adds to each message, imports included."""
     if not context.run_config["mod"]:
         return cast(Message, call_next(message, context))
-    seconds = -time.monotonic()
+    seconds, has_trained = -time.monotonic(), False
 
     def call_untimed(*arguments: Any) -> Any:
-        nonlocal seconds
+        nonlocal seconds, has_trained
         began, reply = time.monotonic(), call_next(*arguments)
-        seconds -= time.monotonic() - began
+        seconds, has_trained = seconds - (time.monotonic() - began), True
         return reply
 
     from testbed.flower.compression import CompressionMod
 
     reply = CompressionMod(str(context.run_config["mod"]))(message, context, call_untimed)
     with Path(str(context.run_config["notes"]), "mod").open("a") as file:
-        print(seconds + time.monotonic(), file=file)
+        print(seconds + time.monotonic() if has_trained else "refused", file=file)
     return reply
 
 
