@@ -30,8 +30,13 @@ class JitterGauge:
             self.spread, self._keeps_order = 0, False
         self._samples.append((stamp, excess))
         self.spread = int(self.spread * _KEPT)
-        if self._keeps_order and excess > max(self.spread, _HARMLESS) and self._is_rough():
+        is_news = self._keeps_order and excess > max(self.spread, _HARMLESS)
+        if is_news and self._is_usual(excess) and self._is_rough():
             self.spread = excess
+
+    def _is_usual(self, excess: int) -> bool:
+        """Jitter delays most packets. A stalled process delays only a few."""
+        return sum(other > excess / 5 for _, other in self._samples) > len(self._samples) / 3
 
     def _is_rough(self) -> bool:
         """A queue changes smoothly. Jitter falls as fast as time passes, and jumps back up."""
