@@ -75,6 +75,8 @@ class DatagramTransport(Transport):
     """True if it sends to EVERYONE."""
     read_pause = 0.0
     """Seconds that the next datagrams may wait. Reading several at a time saves much CPU."""
+    read_until = NEVER
+    """Datagrams that came after this may still wait in the socket."""
 
     @abstractmethod
     def receive(self, datagram: bytes, peer: int, now: float) -> None:

@@ -1,13 +1,16 @@
 """One coded stream of the shared part for all recipients. All else goes as `fountain` sends it."""
 
 from collections import deque
+from statistics import NormalDist
 from typing import Any
 
 from testbed.core.nodes import SERVER
 from testbed.transport.base import EVERYONE
 from testbed.transport.body import Body, Send
-from testbed.transport.fountain import Fountain, FountainSender
+from testbed.transport.fountain import Fountain, FountainReceiver, FountainSender
 from testbed.transport.paced import wire
+from testbed.transport.paced.flows import Receiver
+from testbed.transport.paced.pacer import Pacer
 from testbed.transport.paced.wire import Part
 from testbed.transport.raptor import Encoder
 from testbed.transport.spool import Spool
@@ -16,6 +19,43 @@ from testbed.transport.station import Station
 _STREAM = Part.SHARED | wire.TO_EVERYONE
 _OVERHEARD_DATAGRAMS = 1024
 _LONE_PARTS = 256
+_LEFT_BEHIND = 1.5  # Recipients that a block's first turn may be expected to leave short.
+_TRIES_IN_TIME = 3
+
+
+class _StreamSender(FountainSender):
+    _has_time_left = False
+
+    def can_wait_for(self, peer: int) -> bool:
+        """It could join a few round trips from now, and nobody would be the later."""
+        return self._has_time_left and peer != self._peer
+
+    def owes(self, peer: int, pacer: Pacer, now: float) -> bool:
+        share = 1 - pacer.losses.usual.loss
+        lacking = self.size / self._layout.symbol - self._symbols_sent * share
+        arrivals_meanwhile = _TRIES_IN_TIME * pacer.answer_time * pacer.rate * share
+        self._has_time_left = arrivals_meanwhile < min(lacking, _OVERHEARD_DATAGRAMS / 2)
+        return super().owes(peer, pacer, now)
+
+    def _least(self, block: int, pacer: Pacer) -> int:
+        """So that most recipients decode each block while the next is sent, not all at the end."""
+        served = 1 - _LEFT_BEHIND / len(self.waiting)
+        if served <= 0.5 or block == self._layout.blocks - 1:
+            return 0
+        return pacer.losses.packets_for(self._layout.symbols(block), NormalDist().inv_cdf(served))
+
+
+class _RestSender(FountainSender):
+    """It needs no spare symbols while there is time to send it again."""
+
+    stream: _StreamSender
+
+    def owes(self, peer: int, pacer: Pacer, now: float) -> bool:
+        self.is_urgent = not self.stream.can_wait_for(peer)
+        return super().owes(peer, pacer, now)
+
+    def _margin(self, unsure_blocks: int, pacer: Pacer) -> float:
+        return super()._margin(unsure_blocks, pacer) if self.is_urgent else 0
 
 
 class Broadcast(Fountain):
@@ -37,13 +77,21 @@ class Broadcast(Fountain):
             super().send(send, now)
             return
         self._streamed.add(send.message)
+        encoder = Encoder(Body(send.shared), self.max_payload, self._repairs, ends_short=True)
+        stream = _StreamSender(send.message, Part.SHARED, send.own, encoder, self._window)
+        self.start(EVERYONE, stream, now)
         for peer in send.own:
-            self._start_part(peer, send.message, Part.REST, send.rest(peer), [peer], now)
-        self._start_part(EVERYONE, send.message, Part.SHARED, Body(send.shared), [*send.own], now)
+            encoder = Encoder(send.rest(peer), self.max_payload, self._repairs)
+            rest = _RestSender(send.message, Part.REST, [peer], encoder, self._window)
+            rest.stream = stream
+            self.start(peer, rest, now)
+
+    def new_receiver(self, part: Part, size: int) -> Receiver:
+        return FountainReceiver(size, self._window, ends_short=part == Part.SHARED)
 
     def receive(self, datagram: bytes, peer: int, now: float) -> None:
         if peer == SERVER and len(datagram) > wire.DATA_OVERHEAD:
-            kind, message = datagram[0], wire.message_of(datagram)
+            kind, *_, message, _ = wire.HEAD.unpack_from(datagram)
             if kind == _STREAM and message not in self._invited:
                 self._overheard.append((message, datagram, now))
                 return
@@ -62,12 +110,6 @@ class Broadcast(Fountain):
             self.station.deliver(peer, message, whole)
         if len(self._parts) > _LONE_PARTS:  # The server gave up the oldest long ago.
             del self._parts[min(self._parts)]
-
-    def _start_part(
-        self, destination: int, message: int, part: Part, body: Body, peers: list[int], now: float
-    ) -> None:
-        encoder = Encoder(body, self.max_payload, self._repairs)
-        self.start(destination, FountainSender(message, part, peers, encoder, self._window), now)
 
     def _join_stream(self, message: int) -> None:
         self._invited.add(message)

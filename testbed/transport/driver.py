@@ -9,7 +9,7 @@ from itertools import groupby
 from selectors import EVENT_READ, BaseSelector
 
 from testbed.core.nodes import SERVER
-from testbed.transport.base import EVERYONE, DatagramTransport, Network
+from testbed.transport.base import EVERYONE, NEVER, DatagramTransport, Network
 from testbed.transport.inbox import KERNEL_OVERHEAD, Inbox, source_key
 
 _BUFFER_BYTES = 8 << 20  # The kernel grants what net.core.rmem_max allows.
@@ -46,6 +46,7 @@ class DatagramDriver:
             destinations.add(destination)
             for size, alike in groupby(datagrams, len):
                 self._write(list(alike), size, self._targets[destination])
+        self._transport.read_until = NEVER  # Unless the next turn reads, the sockets were empty.
         return destinations
 
     def pause(self, until: float) -> None:
@@ -83,6 +84,7 @@ class DatagramDriver:
             else:
                 senders.add(peer)
                 self._transport.receive_all(datagrams, peer, now, dated)
+        self._transport.read_until = min(self._transport.read_until, inbox.empty_at)
         return senders
 
     def _write(self, datagrams: Sequence[bytes], size: int, target: tuple[str, int]) -> None:

@@ -18,9 +18,8 @@ from testbed.transport.paced.wire import Part
 from testbed.transport.raptor import Decoder, Encoder, RepairCache, encoders_for
 from testbed.transport.station import Station
 
-_MARGIN = (
-    1.5  # Standard deviations of spare symbols, so that few transfers need another round trip.
-)
+# Standard deviations of spare symbols, so that few transfers need another round trip.
+_MARGIN = 1.5
 
 
 class Fountain(PacedTransport):
@@ -61,7 +60,7 @@ class FountainSender(Sender):
         self._progress = {peer: _Progress() for peer in self.waiting}
         self._sequences: defaultdict[int, array[int]] = defaultdict(partial(array, "q"))
         self._peer: int | None = None
-        self._block = self._owed = 0
+        self._block = self._owed = self._symbols_sent = 0
 
     def owes(self, peer: int, pacer: Pacer, now: float) -> bool:
         if peer != self._peer or not self._owed:
@@ -92,6 +91,7 @@ class FountainSender(Sender):
     def _symbols(self, block: int, most: int, sequence: int) -> list[bytes]:
         payloads = self._encoder.symbols(block, most, self._owed)
         self._sequences[block].extend(range(sequence, sequence + len(payloads)))
+        self._symbols_sent += len(payloads)
         return payloads
 
     def _plan(self, progress: _Progress, pacer: Pacer) -> tuple[int, int]:
@@ -108,22 +108,29 @@ class FountainSender(Sender):
             if deficit:
                 sent = self._sequences[block]
                 flying = len(sent) - bisect_right(sent, progress.settled)
-                owed = round(deficit / share) - flying
+                owed = max(round(deficit / share) - flying, self._least(block, pacer) - len(sent))
                 if owed > 0:
                     return block, owed
                 unsure.append((block, deficit, flying))
-        margin = math.sqrt(_MARGIN**2 + 1.5 * math.log(max(len(unsure), 1)))
+        margin = self._margin(len(unsure), pacer)
         for block, deficit, flying in unsure:
             owed = pacer.losses.packets_for(deficit, margin) - flying
             if owed > 0:
                 return block, owed
         return 0, 0
 
+    def _least(self, block: int, pacer: Pacer) -> int:
+        """The symbols that a block gets in its first turn, whatever this recipient lacks."""
+        return 0
+
+    def _margin(self, unsure_blocks: int, pacer: Pacer) -> float:
+        return math.sqrt(_MARGIN**2 + 1.5 * math.log(max(unsure_blocks, 1)))
+
 
 class FountainReceiver(Receiver):
-    def __init__(self, size: int, window: int) -> None:
+    def __init__(self, size: int, window: int, ends_short: bool = False) -> None:
         super().__init__()
-        self._decoder, self._window = Decoder(size), window
+        self._decoder, self._window = Decoder(size, ends_short), window
 
     def take(self, payload: bytes) -> None:
         self.body = self._decoder.take(payload)

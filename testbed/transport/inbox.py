@@ -37,7 +37,8 @@ class Inbox:
         self._descriptor = udp.fileno()
         self.backlog = 0
         """The buffer space of what was read since the socket was last found empty."""
-        self._empty_at = time.monotonic()
+        self.empty_at = time.monotonic()
+        """When that was."""
         self._room = mmap.mmap(-1, _AT_ONCE * longest, mmap.MAP_PRIVATE)
         self._starts = range(0, len(self._room), longest)
         self._names = np.zeros((_AT_ONCE, _SOCKADDR_BYTES // 8), np.uint64)
@@ -53,7 +54,7 @@ class Inbox:
         """Each source's waiting datagrams, and when the last of them came, as `time.monotonic`."""
         # In this order, a stall between the two dates datagrams late. Early would spoil a baseline.
         wall_clock, now = time.time(), time.monotonic()
-        earliest, wall_clock_lead = self._empty_at, wall_clock - now
+        earliest, wall_clock_lead = self.empty_at, wall_clock - now
         count, room, starts = self._receive(), self._room, self._starts
         sources, sizes = self._names[:count, 0].tolist(), self._sizes[:count].tolist()
         self.backlog += sum(sizes) + count * KERNEL_OVERHEAD
@@ -65,7 +66,7 @@ class Inbox:
             *_, seconds, nanoseconds = self._stamps[places[-1]].tolist()
             yield source, datagrams, max(seconds - wall_clock_lead + nanoseconds / 1e9, earliest)
         if count < _AT_ONCE:
-            self.backlog, self._empty_at = 0, now
+            self.backlog, self.empty_at = 0, now
 
     def _receive(self) -> int:
         count = _recvmmsg(self._descriptor, self._messages, _AT_ONCE, socket.MSG_DONTWAIT, None)

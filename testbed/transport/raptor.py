@@ -16,6 +16,7 @@ from testbed.transport.spool import Spool
 
 # Larger blocks waste fewer packets, but coding one stalls the modem for longer.
 BLOCK_SYMBOLS = 768
+_SHORT_END_SYMBOLS = 192
 _ALIGNMENT = 8
 _SMALLEST_FULL_SYMBOL = 64
 # The block, and then the library's own four bytes: zero, and the symbol's number.
@@ -35,25 +36,37 @@ class Layout:
 
     size: int
     symbol: int
+    ends_short: bool = False
+    """The last block is a small one, so that little decoding is left for after the last packet."""
 
     @classmethod
-    def fitting(cls, size: int, max_payload: int) -> "Layout":
+    def fitting(cls, size: int, max_payload: int, ends_short: bool) -> "Layout":
         symbol = (max_payload - _SYMBOL_HEADER.size) // _ALIGNMENT * _ALIGNMENT
         count = -(-size // symbol)
         if count <= BLOCK_SYMBOLS:  # Pad a small body as little as possible.
             symbol = -(-size // (count * _ALIGNMENT)) * _ALIGNMENT
-        return cls(size, symbol)
+        return cls(size, symbol, ends_short)
 
     @cached_property
     def blocks(self) -> int:
-        return -(-self.size // (BLOCK_SYMBOLS * self.symbol))
+        return -(-self._before_end // BLOCK_SYMBOLS) + bool(self._end)
 
     def span(self, block: int) -> tuple[int, int]:
-        start = block * BLOCK_SYMBOLS * self.symbol
-        return start, min(start + BLOCK_SYMBOLS * self.symbol, self.size)
+        start = min(block * BLOCK_SYMBOLS, self._before_end) * self.symbol
+        return start, min(start + self.symbols(block) * self.symbol, self.size)
 
     def symbols(self, block: int) -> int:
-        return min(-(-self.size // self.symbol) - block * BLOCK_SYMBOLS, BLOCK_SYMBOLS)
+        left = self._before_end - block * BLOCK_SYMBOLS
+        return min(left, BLOCK_SYMBOLS) if left > 0 else self._end
+
+    @cached_property
+    def _end(self) -> int:
+        is_worth_it = self.ends_short and self.size > 2 * _SHORT_END_SYMBOLS * self.symbol
+        return _SHORT_END_SYMBOLS if is_worth_it else 0
+
+    @cached_property
+    def _before_end(self) -> int:
+        return -(-self.size // self.symbol) - self._end
 
 
 class _Repairs:
@@ -106,9 +119,10 @@ class Encoder:
         cache: RepairCache,
         shared: Hashable = None,
         shared_size: int = 0,
+        ends_short: bool = False,
     ) -> None:
         """Encoders with the same `shared` key have the same first `shared_size` bytes."""
-        self.layout = Layout.fitting(len(body), max_payload)
+        self.layout = Layout.fitting(len(body), max_payload, ends_short)
         self._body, self._cache = body, cache
         self._shared, self._shared_size, self._own = shared, shared_size, object()
         self._made = [0] * self.layout.blocks
@@ -155,8 +169,8 @@ def encoders_for(send: Send, max_payload: int, cache: RepairCache) -> dict[int, 
 class Decoder:
     """Keeps only what came, and moves each block to the spool as soon as it is decoded."""
 
-    def __init__(self, size: int) -> None:
-        self._size = size
+    def __init__(self, size: int, ends_short: bool = False) -> None:
+        self._size, self._ends_short = size, ends_short
         self._layout: Layout | None = None
         self._spool = Spool()
         self._open: dict[int, dict[bytes, bytes]] = {}
@@ -189,7 +203,7 @@ class Decoder:
     def _learn_layout(self, symbol: int) -> Layout:
         if symbol < min(self._size, _SMALLEST_FULL_SYMBOL) or symbol % _ALIGNMENT:
             raise Malformed
-        self._layout = Layout(self._size, symbol)
+        self._layout = Layout(self._size, symbol, self._ends_short)
         return self._layout
 
     def _gather(self, layout: Layout, block: int, payloads: list[bytes]) -> None:

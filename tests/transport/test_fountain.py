@@ -10,6 +10,7 @@ from testbed.core.nodes import SERVER
 from testbed.core.units import parse_rate, parse_seconds
 from testbed.transport import raptor
 from testbed.transport.conformance.virtual import VirtualNetwork
+from testbed.transport.paced.jitter import JitterGauge
 
 MB = 1_000_000
 LINK = {"rate": "50Mbit", "delay": "10ms", "loss": 0.3}
@@ -187,6 +188,30 @@ def test_one_client_in_trouble_holds_up_no_broadcast(trouble, place):
     assert max(seconds) <= 1.5 * 8 * 2 * MB / 0.7 / 50e6
 
 
+def test_a_broadcast_spends_few_packets_on_what_differs_between_clients():
+    net = VirtualNetwork("broadcast", LINK, 16)
+    download(net, 1, MB, range(16))
+    packets, sent = net.air.counters().downlink.packets, 0
+    for message in range(2, 6):
+        sent += download(net, message, MB, range(16))[1]
+    small_ones = net.air.counters().downlink.packets - packets - sent / 1500
+    assert small_ones / 4 < 2.5 * 16
+
+
+def test_most_of_a_broadcast_is_decoded_before_its_last_packets(monkeypatch):
+    net, decoded, decode = VirtualNetwork("broadcast", LINK, 16), [], raptor.Decoder._decode
+    download(net, 1, MB, range(16))
+
+    def note(decoder, layout, block, symbols):
+        decoded.append((net.now, len(symbols)))
+        decode(decoder, layout, block, symbols)
+
+    monkeypatch.setattr(raptor.Decoder, "_decode", note)
+    download(net, 2, MB, range(16))
+    end = decoded[-1][0]
+    assert sum(count for at, count in decoded if at > end - 0.03) < 0.5 * 16 * MB / 1440
+
+
 def test_a_broadcast_that_waits_for_a_dead_client_holds_up_no_later_one():
     net = VirtualNetwork("broadcast", [LINK, LINK, LINK | {"loss": 1}])
     net.send(SERVER, 1, bytes(MB), dict.fromkeys(range(3), b""))
@@ -241,6 +266,31 @@ def test_a_starved_receiver_does_not_talk_the_rate_down():
             net.stall(0, lateness.uniform(0, 0.15))
             net.run(0.001)
     assert download(net, 150, 25_000)[0][0] < 0.1
+
+
+def test_what_a_busy_receiver_has_not_read_is_not_taken_for_lost():
+    net = VirtualNetwork("fountain", LINK)
+    download(net, 1, MB)
+    before, receiver = net.air.counters().downlink.wire_bytes, net.nodes[0]
+    net.send(SERVER, 2, bytes(MB), {0: b""})
+    net.run(0.2)
+    receiver.read_until = net.now
+    receiver.receive = lambda *unread: waiting.append(unread)
+    waiting = []
+    net.run(0.06)
+    del receiver.receive, receiver.read_until
+    for datagram, peer, _ in waiting:
+        receiver.receive(datagram, peer, net.now)
+    assert net.settle(5)
+    assert net.air.counters().downlink.wire_bytes - before < 1.1 * MB / 0.7
+
+
+def test_a_stall_now_and_then_is_not_taken_for_jitter():
+    stalled, jittery, lateness = JitterGauge(), JitterGauge(), Random(0)
+    for number in range(100):
+        stalled.read(10_000 * number, 8000 if number % 7 == 0 else lateness.randrange(200))
+        jittery.read(10_000 * number, lateness.randrange(8000))
+    assert stalled.spread == 0 and 6000 < jittery.spread < 8000
 
 
 def test_each_recipients_block_is_encoded_once_however_many_there_are(monkeypatch):

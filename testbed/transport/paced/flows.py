@@ -19,6 +19,8 @@ class Sender(ABC):
 
     probes: ClassVar[bool] = True
     """Whether the lane should ask for `probe` when all is sent and the peer stays silent."""
+    is_urgent = True
+    """If not, each probe waits for the answer to the one before."""
 
     def __init__(self, message: int, part: Part, size: int, recipients: Iterable[int]) -> None:
         self.message, self.part, self.size = message, part, size

@@ -191,6 +191,9 @@ class Lane:
                 at, peer = min((self._probe_at(flow, peer), peer) for peer in sender.waiting)
                 if at <= now:
                     self._leader, flow.probed_at = peer, now
+                    if not sender.is_urgent:  # Start afresh, so that no sample spans the wait.
+                        flow.sent_at = now
+                        self.pacers[peer].resume(now, _TRUST)
                     datagrams = self._wrap(sender, [sender.probe(peer, self._log.next)], now)
                     self._free_at = now + self._last_slots / self.pacers[peer].pace(now)
                     self.wake_at = self._free_at

@@ -70,7 +70,7 @@ class Meter:
             self._reported = False
         self._least, self._most = min(self._least, queued), max(self._most, queued)
 
-    def report(self, kind: int, message: int, done: bool, now: float) -> Report:
+    def report(self, kind: int, message: int, done: bool, now: float, read_until: float) -> Report:
         self._serial += 1
         self._reported = True
         is_stream = bool(kind & TO_EVERYONE)
@@ -82,7 +82,8 @@ class Meter:
             serial=self._serial & WRAP,
             stamp=stamp_of(now),
             newest=self._newest,
-            held=int(min((now - self._newest_at) * 1e6, 2**30)),
+            held=self._since_newest(now),
+            silent=self._since_newest(min(now, read_until)),
             arrivals=self._count & WRAP,
             gaps=self._gaps & WRAP,
             eased=self._eased & WRAP,
@@ -90,3 +91,6 @@ class Meter:
             queued=max(min(self._least, self._most - int(self._disorder)), 0),
             jitter=self._baseline.jitter.known_spread,
         )
+
+    def _since_newest(self, until: float) -> int:
+        return int(min(max(until - self._newest_at, 0) * 1e6, 2**30))

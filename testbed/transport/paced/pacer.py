@@ -165,7 +165,7 @@ class Pacer:
             if report.greeted:
                 self._learn(Sighting(report, newest, slots, sent_at, delays.queue), now)
         # What should have followed the newest packet by now, and has not, is lost.
-        waited = held - (0.005 + delays.allowance + delays.queue / 2 + 1 / self.rate)
+        waited = report.silent / 1e6 - (0.005 + delays.allowance + delays.queue / 2 + 1 / self.rate)
         return max(newest, log.last_within(sent_at + waited, slots + waited * self.rate))
 
     def _learn(self, seen: Sighting, now: float) -> None:

@@ -284,7 +284,7 @@ class PacedTransport(DatagramTransport):
             inflow.repeats //= 3
 
     def _reply(self, inflow: _Inflow, status: bytes, now: float) -> None:
-        report = inflow.meter.report(inflow.kind, inflow.message, inflow.done, now)
+        report = inflow.meter.report(inflow.kind, inflow.message, inflow.done, now, self.read_until)
         datagram = report.pack(status)
         self._replies.append((inflow.peer, [datagram]))
         self._counts["feedback_packets"] += 1

@@ -39,7 +39,7 @@ WRAP = 2**32 - 1
 
 GREETING = struct.Struct("<BI")  # kind, stamp
 
-_REPORT = struct.Struct("<B??IIIIIIIIIi")
+_REPORT = struct.Struct("<B??IIIIIIIIIIi")
 REPORT_OVERHEAD = _REPORT.size + CRC_BYTES
 _CRC_RESIDUE = 0x2144DF1C
 
@@ -64,6 +64,8 @@ class Report(NamedTuple):
     """The highest sequence number that came."""
     held: int
     """Microseconds since it came."""
+    silent: int
+    """Those of them in which surely nothing came. A busy receiver has not read what came later."""
     arrivals: int
     gaps: int
     """Runs of missing sequence numbers."""
@@ -113,10 +115,6 @@ def are_sealed_data(datagrams: list[bytes]) -> bool:
 def numbering_of(data: Iterable[bytes]) -> Iterator[tuple[int, int]]:
     """The sequence number and the stamp of each."""
     return map(_NUMBERING.unpack_from, data)
-
-
-def message_of(data: bytes) -> int:
-    return int(DATA.unpack_from(data)[5])
 
 
 def stamp_of(now: float) -> int:
