@@ -274,13 +274,12 @@ def test_what_a_busy_receiver_has_not_read_is_not_taken_for_lost():
     before, receiver = net.air.counters().downlink.wire_bytes, net.nodes[0]
     net.send(SERVER, 2, bytes(MB), {0: b""})
     net.run(0.2)
-    receiver.read_until = net.now
-    receiver.receive = lambda *unread: waiting.append(unread)
-    waiting = []
-    net.run(0.06)
-    del receiver.receive, receiver.read_until
-    for datagram, peer, _ in waiting:
-        receiver.receive(datagram, peer, net.now)
+    unread, receiver.read_until = [], net.now
+    receiver.receive_all = lambda *batch: unread.append(batch)
+    net.stall(0, 0.04)  # It then reports, before it reads.
+    del receiver.receive_all, receiver.read_until
+    net.stall(0, 0.06)
+    receiver.receive_all(*unread[0][:2], net.now, net.now)
     assert net.settle(5)
     assert net.air.counters().downlink.wire_bytes - before < 1.1 * MB / 0.7
 
