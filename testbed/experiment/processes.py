@@ -14,7 +14,7 @@ from typing import Literal
 from testbed.core.channel import Channel, ChannelClosed
 from testbed.core.events import Event
 from testbed.core.nodes import SERVER, name_of
-from testbed.runtime.base import Host
+from testbed.runtime.base import AIR, Host
 from testbed.runtime.protocol import Exited, Kill, Spawn
 
 HOST_GONE = -1000
@@ -37,13 +37,15 @@ class Process:
         node = name_of(self.node)
         return {"air": "air", "modem": f"{node}-modem", "app": node}[self.role]
 
-    @property
-    def niceness(self) -> int:
+    def niceness(self, clients: int) -> int:
         """The timing of the air and the modems is the measurement, so training yields to them.
 
-        The server's modem works for all clients, so theirs yield to it.
+        The server's modem works for all clients, so theirs yield to it, however many they are.
         """
-        return {"air": 0, "modem": 0 if self.node == SERVER else 8, "app": 17}[self.role]
+        if self.node in (AIR, SERVER):
+            return 17 if self.role == "app" else 0
+        crowding = max(round(3.5 * math.log2(clients / 16)), 0)  # 3 steps halve a weight.
+        return crowding + (17 if self.role == "app" else 8)
 
     def tell(self, event: Event, fds: Sequence[int] = ()) -> None:
         """A process that has died hears nothing; its death is reported apart."""
@@ -65,6 +67,7 @@ def describe_exit(status: int) -> str:
 class Processes:
     def __init__(self, hosts: dict[int, Host], folder: Path) -> None:
         self._hosts = hosts
+        self._clients = len(hosts.keys() - {AIR, SERVER})
         self._folder = folder
         self._numbers = itertools.count()
         self._alive: dict[int, Process] = {}
@@ -80,8 +83,8 @@ class Processes:
         """The process waits for its order before it does anything."""
         near, far = Channel.pair()
         process = Process(next(self._numbers), node, role, near)
-        work = str(self._folder / "work")
-        request = Spawn(process.number, process.name, entry, work, process.niceness)
+        work, niceness = str(self._folder / "work"), process.niceness(self._clients)
+        request = Spawn(process.number, process.name, entry, work, niceness)
         log_file = self._folder / "logs" / f"{process.name}.log"
         with closing(far), log_file.open("ab") as log, suppress(ChannelClosed):
             fds = [far.fileno(), log.fileno(), *([] if network is None else [network])]

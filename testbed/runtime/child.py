@@ -13,6 +13,8 @@ from testbed.core.errors import InputError, RunError
 from testbed.core.events.run import Failed
 from testbed.runtime.protocol import Spawn
 
+_NEARER_TO_IDLE = 23  # Niceness ends at 19. The idle class weighs as 26 would.
+
 
 def describe_failure(error: BaseException) -> Failed:
     if isinstance(error, InputError | RunError):
@@ -52,5 +54,7 @@ def _settle(spawn: Spawn, log: int, networks: list[int]) -> None:
         linux.enter_network(network)
         os.close(network)
     os.nice(spawn.niceness)
+    if spawn.niceness >= _NEARER_TO_IDLE:
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     linux.signal_at_parent_death(signal.SIGKILL)
     os.chdir(spawn.folder)

@@ -74,7 +74,11 @@ class FountainSender(Sender):
         return payloads
 
     def probe(self, peer: int, sequence: int) -> bytes:
-        return self._symbols(self._progress[peer].first, 1, sequence)[0]
+        block = self._progress[peer].first
+        # With no loss so far, the peer is more likely busy, and a repair would code a whole block.
+        if len(self._sequences[block]) == self._layout.symbols(block) > 1:
+            return self._encoder.last_source(block)
+        return self._symbols(block, 1, sequence)[0]
 
     def hear(self, peer: int, done: bool, status: bytes, settled: int) -> bool:
         if not done:

@@ -141,6 +141,9 @@ class Encoder:
         self._made[block] += len(payloads)
         return payloads
 
+    def last_source(self, block: int) -> bytes:
+        return self._source(block, self.layout.symbols(block) - 1, 1)[0]
+
     def _source(self, block: int, first: int, count: int) -> list[bytes]:
         size, pack = self.layout.symbol, _SYMBOL_HEADER.pack
         start = self.layout.span(block)[0] + first * size
