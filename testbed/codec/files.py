@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16, which safetensors asks for by name)
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
@@ -41,6 +40,8 @@ def read_arrays(path: Path) -> tuple[dict[str, Array], Metadata]:
                     for name in archive.namelist()
                 }, {}
         with safe_open(path, "numpy") as tensors:
+            if any(tensors.get_slice(name).get_dtype() == "BF16" for name in tensors.offset_keys()):
+                import ml_dtypes  # noqa: F401 (it is slow to load, and teaches NumPy bfloat16)
             arrays = {name: tensors.get_tensor(name) for name in tensors.offset_keys()}
             return arrays, tensors.metadata() or {}
 

@@ -69,6 +69,11 @@ def keep_freed_memory(size: int) -> None:
     _call("mallopt", _M_MMAP_THRESHOLD, size // 2)
 
 
+def give_back_freed_memory() -> None:
+    """Also what lies between blocks in use, which malloc would keep for good."""
+    _call("malloc_trim", 0)
+
+
 def allow_many_files() -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

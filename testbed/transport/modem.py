@@ -89,6 +89,7 @@ class Modem:
         self._for_app: deque[Arrival] = deque()
         self._app_is_gone = False
         self._usage = Usage()
+        self._bytes_since_trim = 0
 
     def run(self, sysctls: Mapping[str, str]) -> None:
         """Until the experiment says Stop."""
@@ -104,6 +105,9 @@ class Modem:
 
     def _turn(self) -> bool:
         wake = min([self._transport.wake_at(), *self._deadlines.values()])
+        if wake == NEVER and self._bytes_since_trim > 2 * _WORKING_BYTES:
+            self._bytes_since_trim = 0
+            linux.give_back_freed_memory()
         if self._driver and not self._for_app:
             self._driver.pause(wake)
         wait = None if wake == NEVER else min(wake - time.monotonic(), _LONGEST_WAIT)
@@ -146,7 +150,9 @@ class Modem:
         if isinstance(order, PortCancel):
             self._cancel(order.message, time.monotonic())
         elif isinstance(order, PortSend):
-            send = order.read(Spool(fds[0]))
+            spool = Spool(fds[0])
+            send = order.read(spool)
+            self._bytes_since_trim += len(spool)
             if send.own:
                 self._unconfirmed.setdefault(send.message, set()).update(send.own)
                 if send.deadline is not None:
@@ -159,6 +165,7 @@ class Modem:
         estimate = self._transport.estimate(arrival.sender)
         delivery = PortDelivery(arrival.message, arrival.sender, arrival.arrived, estimate)
         self._app.send(delivery, [arrival.body.descriptor])
+        self._bytes_since_trim += len(arrival.body)
         if not self._for_app:
             self._selector.modify(self._app, EVENT_READ)
 
