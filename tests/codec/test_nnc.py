@@ -8,10 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import load_file
+from threadpoolctl import threadpool_limits
 
 from testbed.codec import stream
 from testbed.codec.base import Context
 from testbed.codec.measure import relative_error
+from testbed.codec.nnc import basis
 from testbed.codec.nnc.coder import Encoder
 from tests.codec.updates import codec, error_of, low_rank, noise, round_trip, update
 from tests.support import public_data
@@ -304,3 +306,15 @@ def test_bytes_beside_the_tuned_peer():
         assert relative_error(arrays, decoded) <= error
         shares.append(size / int(point["bytes"]))
     assert max(shares) <= 0.95 and math.prod(shares) ** (1 / len(shares)) <= 0.70
+
+
+def test_bases_are_found_on_one_thread_and_the_pools_are_left_as_they_were(monkeypatch):
+    def threads():
+        return {pool["num_threads"] for pool in basis._POOLS.info()}
+
+    seen, solve = [], basis.Family.solve
+    monkeypatch.setattr(basis.Family, "solve", lambda self: seen.append(threads()) or solve(self))
+    with threadpool_limits(2):
+        size_of(update())
+        assert threads() == {2}
+    assert seen and all(counts == {1} for counts in seen)

@@ -5,11 +5,15 @@ orthonormal however coarse they are, so the error in the coefficients is the fin
 k-th takes k fewer numbers. Sheets with like eigenvectors, such as a query and a key, share a basis.
 """
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack, qr
+from threadpoolctl import ThreadpoolController
 
 from testbed.codec.base import Floats
 
@@ -20,6 +24,15 @@ _ALIKE = 0.5
 _WORTH_A_MIRROR = 1.9  # Times the quantiser's noise, or the power of the weaker components.
 _COARSENESS = 1.3
 _FULL_SOLVE = 192  # Above this side, only the leading eigenvectors are sought.
+_POOLS = ThreadpoolController().select(user_api="blas")
+_POOLS_LOCK = threading.Lock()  # Or two threads could each restore the other's limit.
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """NumPy and SciPy each have a pool, and taking turns between them is up to 10 times slower."""
+    with _POOLS_LOCK, _POOLS.limit(limits=1):
+        yield
 
 
 @dataclass

@@ -8,7 +8,7 @@ import numpy as np
 
 from testbed.codec.base import Coded, Context, Floats
 from testbed.codec.nnc import policy
-from testbed.codec.nnc.basis import Family, find_families
+from testbed.codec.nnc.basis import Family, find_families, on_one_thread
 from testbed.codec.nnc.coder import Encoder, write_numbers
 from testbed.codec.nnc.control import Attempt, Course, Goal, allocate, limit_of, search
 from testbed.codec.nnc.folding import fold
@@ -117,6 +117,7 @@ class _Message:
         common, bounds = allocate(forecast, self._bounds, goal, limit_of(goal, forecast))
         return bounds.steps(common)
 
+    @on_one_thread()
     def _transform(self) -> None:
         """Finds the bases, writes them, and applies them."""
         sheets = self._plan.sheets
