@@ -20,6 +20,7 @@ from testbed.transport.station import Station
 
 # Standard deviations of spare symbols, so that few transfers need another round trip.
 _MARGIN = 1.5
+_QUICK_TO_CODE = 128  # Symbols in a block.
 
 
 class Fountain(PacedTransport):
@@ -76,7 +77,7 @@ class FountainSender(Sender):
     def probe(self, peer: int, sequence: int) -> bytes:
         block = self._progress[peer].first
         # With no loss so far, the peer is more likely busy, and a repair would code a whole block.
-        if len(self._sequences[block]) == self._layout.symbols(block) > 1:
+        if len(self._sequences[block]) == self._layout.symbols(block) > _QUICK_TO_CODE:
             return self._encoder.last_source(block)
         return self._symbols(block, 1, sequence)[0]
 

@@ -111,6 +111,14 @@ def test_loss_that_rises_amid_jitter_is_not_taken_for_overflow():
     assert factors(MB, rounds=5, **change)[1] <= 1.5
 
 
+@pytest.mark.parametrize("size", [MB, 13 * MB])
+def test_a_fast_long_path_is_known_from_the_second_message_on(size):
+    net = VirtualNetwork("fountain", {"rate": "500Mbit", "delay": "300ms"})
+    seconds = [download(net, message, size)[0][0] for message in range(4)]
+    assert max(seconds[1:]) < 1.4 * (8 * size / 500e6 + 0.3)
+    assert net.air.counters().downlink.overflowed == 0
+
+
 def test_a_rate_that_falls_tenfold_is_followed():
     net = VirtualNetwork("fountain", LINK | {"schedule": [{"at": "10.46s", "rate": "5Mbit"}]})
     download(net, 1, 4 * MB)
@@ -290,6 +298,16 @@ def test_a_stall_now_and_then_is_not_taken_for_jitter():
         stalled.read(10_000 * number, 8000 if number % 7 == 0 else lateness.randrange(200))
         jittery.read(10_000 * number, lateness.randrange(8000))
     assert stalled.spread == 0 and 6000 < jittery.spread < 8000
+
+
+def test_a_late_answer_on_a_clean_link_costs_no_coding(monkeypatch):
+    monkeypatch.delattr(raptor, "_Repairs")
+    net = VirtualNetwork("fountain", {"rate": "100Mbit"})
+    download(net, 0, MB)
+    net.send(SERVER, 1, bytes(MB), {0: b""})
+    net.run(0.078)
+    net.stall(0, 0.2)
+    assert net.settle(1) and net.nodes[SERVER].details()["data_packets"] > 2 * 695
 
 
 def test_each_recipients_block_is_encoded_once_however_many_there_are(monkeypatch):

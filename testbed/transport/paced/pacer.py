@@ -6,7 +6,6 @@ that share a cell see the same queue, so they probe and drain together.
 """
 
 import math
-from dataclasses import dataclass
 
 from testbed.transport.paced.delay import QueueGauge
 from testbed.transport.paced.drain import Drain
@@ -16,6 +15,7 @@ from testbed.transport.paced.log import SendLog
 from testbed.transport.paced.loss import LossGauge
 from testbed.transport.paced.rate import RateGauge
 from testbed.transport.paced.sighting import Sighting, Stretch
+from testbed.transport.paced.spell import Spell
 from testbed.transport.paced.wire import UNKNOWN, Report
 
 _FIRST_WINDOW = 24.0  # Slots that may go unanswered on a path that is not known.
@@ -29,20 +29,6 @@ _FADE_SECONDS = 0.25  # The pace holds through a silence this long.
 _WAKING_TIME = 0.001  # A pause ends this early, or the link would idle until the sender is back.
 _MOST_EXTRA_REPEATS = 20
 _OVERFLOW_DEVIATIONS = 3.5
-
-
-@dataclass
-class _Spell:
-    """A time with something to send."""
-
-    since: float
-    slots_before: float
-    window: float
-    heard_at: float
-    answered: float
-    """Slots up to the newest packet that was reported."""
-    empty_at: float
-    """When the queue would have been empty, had that packet been the last."""
 
 
 class Pacer:
@@ -62,7 +48,7 @@ class Pacer:
         self._probe = 1.0  # Seconds of queue to add in a round trip.
         self._probe_since = 0.0
         self._goodput_before_cuts = 0.0
-        self._spell = _Spell(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+        self._spell = Spell(0.0, 0.0, 0.0)
 
     @property
     def rate(self) -> float:
@@ -82,6 +68,15 @@ class Pacer:
         next_arrival = 1 / (self.rate * (1 - self.losses.usual.loss))
         return self.round_trip + next_arrival + self.interval / (1 - self.feedback.loss)
 
+    @property
+    def _sent(self) -> float:
+        """Slots in this spell."""
+        return self._log.slots - self._spell.slots_before
+
+    @property
+    def _flying(self) -> float:
+        return self._sent - self._spell.answered
+
     def resume(self, now: float, trust: float) -> None:
         """Sending starts again. Others may have come since, so the old rate holds only briefly.
 
@@ -90,10 +85,13 @@ class Pacer:
         window = self._first_window
         if self._mean_rate:
             window = 4 + trust * self._mean_rate * self.answer_time
+        window = max(window, _GROWTH * self._spell.clear_flight)
         self._rates.recall()
-        if self._is_short() and self._drain is None:  # With few chances to probe, step further.
+        if self._drain:
+            self._probe = min(self._probe, self._first_step())
+        elif self._is_short():  # With few chances to probe, step further.
             self._probe = max(self._probe, self.answer_time / 4)
-        self._spell = _Spell(now, self._log.slots, window, now, self._log.slots, now)
+        self._spell = Spell(now, self._log.slots, window)
         self._drain, self._probe_since = None, now
         self._rates.restart()
 
@@ -104,7 +102,7 @@ class Pacer:
 
     def note_turn(self, now: float) -> None:
         """The lane is about to send. A silence is no sign of trouble if all was answered."""
-        if self._spell.answered == self._log.slots:
+        if self._flying == 0:
             self._spell.heard_at = now
 
     def repeats(self, now: float) -> int:
@@ -117,7 +115,7 @@ class Pacer:
         if self._drain is None:
             return -math.inf
         spell = self._spell
-        backlog = (self._log.slots - spell.answered + 1) / self.rate - self.delays.share / 2
+        backlog = (self._flying + 1) / self.rate - self.delays.share / 2
         backlog -= _WAKING_TIME
         # After a deep cut of the rate, the backlog looks longer than any queue would hold.
         return min(spell.empty_at + backlog, spell.heard_at + 3 * self.delays.queue + _FADE_SECONDS)
@@ -126,8 +124,7 @@ class Pacer:
         """Too much has gone out since the last news, or too long ago."""
         spell = self._spell
         growth = _FIRST_GROWTH if self._rates.is_guess else _GROWTH
-        window = spell.window + growth * (spell.answered - spell.slots_before)
-        if self._log.slots - spell.answered > window:
+        if self._flying > spell.window + growth * spell.answered:
             return True
         return now - spell.heard_at > max(4 * self.answer_time, _FADE_SECONDS)
 
@@ -179,10 +176,10 @@ class Pacer:
             return
         if not self._is_short():
             self._rates.forget_proof()
-        if spell.answered == spell.slots_before and not was_cut_off:
+        if not spell.answered and not was_cut_off:
             self._check_first_answer(seen, now)
-        spell.heard_at, spell.answered, spell.empty_at = now, seen.slots, seen.sent_at + seen.queue
-        answered = seen.slots - spell.slots_before
+        spell.hear(seen, self._flying, seen.queue > self.delays.high, now)
+        answered = spell.answered
         if answered > min(spell.window, self._first_window) and spell.empty_at > spell.since:
             self._mean_rate = answered / (spell.empty_at - spell.since)
         if answered > 3 and self._is_short():
@@ -195,19 +192,21 @@ class Pacer:
             self._go_on_probing(seen, now)
         elif seen.queue < self.delays.low:
             self.delays.drained()
-            step = max(self.delays.high - self.delays.low, self.round_trip / 30)
-            slot = 1 / self.rate  # By adding a part of a packet, a slow sender can catch up.
-            self._start_probing(max(step + slot / 4, slot / 2), now)
+            self._start_probing(self._first_step(), now)
         elif self._drain.review(seen, now):
             self._start_probing(max(self._probe, self.answer_time / 2), now)
 
+    def _first_step(self) -> float:
+        step = max(self.delays.high - self.delays.low, self.round_trip / 30)
+        slot = 1 / self.rate  # By adding a part of a packet, a slow sender can catch up.
+        return max(step + slot / 4, slot / 2)
+
     def _is_short(self) -> bool:
-        return self._log.slots - self._spell.slots_before < _SHORT_SPELL
+        return self._sent < _SHORT_SPELL
 
     def _check_first_answer(self, seen: Sighting, now: float) -> None:
         """If it already tells of a queue, the rate is at most what has crossed, or was sent."""
-        spell = self._spell
-        sent = self._log.slots - spell.slots_before
+        spell, sent = self._spell, self._sent
         if self._rates.is_guess and seen.queue > min(1.5 * self.round_trip + 0.01, _MOST_JITTER):
             crossed = max(seen.slots - spell.slots_before, 1)
             self._rates.set(min(self.rate, crossed / (seen.sent_at + seen.queue - spell.since)))
