@@ -101,9 +101,12 @@ def mod(folder: Path) -> Iterator[Result]:
             deployment.wait_until((here / "final.npy").exists)
         (here / "final.npy").unlink()
         shutil.rmtree(here / "client-0")
-        first, *later = map(float, (here / "mod").read_text().split())
-        measured = f"the mod adds {median(later):.2f} s ({first:.2f})"
-        yield Result(f"stock Flower, {model.label}", measured)
+        label, notes = f"stock Flower, {model.label}", (here / "mod").read_text().split()
+        if "refused" in notes:
+            yield Result(label, "the mod refused a request", met=False)
+        else:
+            first, *later = map(float, notes)
+            yield Result(label, f"the mod adds {median(later):.2f} s ({first:.2f})")
 
 
 def containers(folder: Path) -> Iterator[Result]:

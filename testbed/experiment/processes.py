@@ -42,10 +42,11 @@ class Process:
 
         The server's modem works for all clients, so theirs yield to it, however many they are.
         """
-        if self.node in (AIR, SERVER):
-            return 17 if self.role == "app" else 0
-        crowding = max(round(3.5 * math.log2(clients / 16)), 0)  # 3 steps halve a weight.
-        return crowding + (17 if self.role == "app" else 8)
+        # Three steps about halve a process's share of the CPU.
+        clients_modem = min(8 + max(round(3.5 * math.log2(clients / 16)), 0), 19)
+        if self.role == "app":
+            return clients_modem + 9
+        return 0 if self.node in (AIR, SERVER) else clients_modem
 
     def tell(self, event: Event, fds: Sequence[int] = ()) -> None:
         """A process that has died hears nothing; its death is reported apart."""

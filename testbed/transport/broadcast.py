@@ -1,4 +1,4 @@
-"""One coded stream of the shared part for all recipients. All else goes as `fountain` sends it."""
+"""One coded stream of the shared part for all recipients, and the rest to each alone."""
 
 from collections import deque
 from statistics import NormalDist
@@ -28,7 +28,7 @@ class _StreamSender(FountainSender):
 
     def can_wait_for(self, peer: int) -> bool:
         """It could join a few round trips from now, and nobody would be the later."""
-        return self._has_time_left and peer != self._peer
+        return self._has_time_left and peer in self.waiting and peer != self._peer
 
     def owes(self, peer: int, pacer: Pacer, now: float) -> bool:
         share = 1 - pacer.losses.usual.loss

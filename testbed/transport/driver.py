@@ -9,7 +9,7 @@ from itertools import groupby
 from selectors import EVENT_READ, BaseSelector
 
 from testbed.core.nodes import SERVER
-from testbed.transport.base import EVERYONE, NEVER, DatagramTransport, Network
+from testbed.transport.base import EVERYONE, DatagramTransport, Network
 from testbed.transport.inbox import KERNEL_OVERHEAD, Inbox, source_key
 
 _BUFFER_BYTES = 8 << 20  # The kernel grants what net.core.rmem_max allows.
@@ -39,6 +39,10 @@ class DatagramDriver:
             listener = self._listen(network.group, network.port)
             listener.setsockopt(socket.SOL_IP, socket.IP_ADD_MEMBERSHIP, membership)
 
+    def note_selection(self) -> None:
+        """The selector has just returned, so what this turn does not read comes later."""
+        self._transport.read_until = time.monotonic()
+
     def transmit(self, now: float) -> set[int]:
         """Sends what is due, and returns the destinations."""
         destinations = set()
@@ -46,7 +50,6 @@ class DatagramDriver:
             destinations.add(destination)
             for size, alike in groupby(datagrams, len):
                 self._write(list(alike), size, self._targets[destination])
-        self._transport.read_until = NEVER  # Unless the next turn reads, the sockets were empty.
         return destinations
 
     def pause(self, until: float) -> None:

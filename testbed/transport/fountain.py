@@ -76,7 +76,7 @@ class FountainSender(Sender):
 
     def probe(self, peer: int, sequence: int) -> bytes:
         block = self._progress[peer].first
-        # With no loss so far, the peer is more likely busy, and a repair would code a whole block.
+        # The block has needed no repair, so the peer is likely just busy. Coding it would be waste.
         if len(self._sequences[block]) == self._layout.symbols(block) > _QUICK_TO_CODE:
             return self._encoder.last_source(block)
         return self._symbols(block, 1, sequence)[0]

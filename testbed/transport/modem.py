@@ -114,7 +114,10 @@ class Modem:
         sending = bool(self._unconfirmed)
         served: set[int] = set()
         stopping = False
-        for key, ready in self._selector.select(wait):
+        selected = self._selector.select(wait)
+        if self._driver:
+            self._driver.note_selection()
+        for key, ready in selected:
             if key.fileobj is self._control:
                 stopping = isinstance(self._control.receive(), Stop)
             elif key.fileobj is self._app:

@@ -9,6 +9,7 @@ from benchmarks.transports.parts import stale_rate_overflow
 from testbed.core.nodes import SERVER
 from testbed.core.units import parse_rate, parse_seconds
 from testbed.transport import raptor
+from testbed.transport.body import split
 from testbed.transport.conformance.virtual import VirtualNetwork
 from testbed.transport.paced.jitter import JitterGauge
 
@@ -204,6 +205,16 @@ def test_a_broadcast_spends_few_packets_on_what_differs_between_clients():
         sent += download(net, message, MB, range(16))[1]
     small_ones = net.air.counters().downlink.packets - packets - sent / 1500
     assert small_ones / 4 < 2.5 * 16
+
+
+@pytest.mark.parametrize("symbols", [384, 385, 960, 961])
+@pytest.mark.parametrize("spare", [0, 1439])
+def test_a_broadcast_arrives_whole_however_its_last_block_is_cut(symbols, spare):
+    net, shared = VirtualNetwork("broadcast", LINK, 3), Random(0).randbytes(symbols * 1440 - spare)
+    net.send(SERVER, 1, shared, dict.fromkeys(range(3), b"own"))
+    assert net.settle(10)
+    for client in range(3):
+        assert split(net.arrivals[SERVER, client, 1][1].body.view()) == (shared, b"own")
 
 
 def test_most_of_a_broadcast_is_decoded_before_its_last_packets(monkeypatch):

@@ -68,21 +68,34 @@ def test_cancelling_and_stopping_end_open_sends(net):
     assert account.details["data_packets"] >= 1
 
 
-def test_no_datagram_is_timed_before_it_came():
-    """The modem may lose the CPU between waking and reading."""
-    transport = Fountain(None, Station(0, 1, 1500))
-    times = []
-    transport.receive = lambda datagram, peer, now: times.append(now)
+def read_once(transport, count):
+    """One turn of a client's driver. Returns the time before the datagrams were sent."""
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as server, DefaultSelector() as selector:
         server.bind(("127.0.0.1", 0))
         network = Network({SERVER: "127.0.0.1", 0: "127.0.0.2"}, "", server.getsockname()[1])
-        DatagramDriver(transport, network, selector)
-        woken_at, sent_at = time.monotonic() - 1, time.monotonic()
-        server.sendto(b"late", ("127.0.0.2", network.port))
+        driver, sent_at = DatagramDriver(transport, network, selector), time.monotonic()
+        for _ in range(count):
+            server.sendto(b"late", ("127.0.0.2", network.port))
         ((key, _),) = selector.select(60)
-        key.data(woken_at)
+        driver.note_selection()
+        key.data(sent_at - 1)
         key.fileobj.close()
-    assert times[0] >= sent_at
+    return sent_at
+
+
+def test_no_datagram_is_timed_before_it_came():
+    """The modem may lose the CPU between waking and reading."""
+    transport, times = Fountain(None, Station(0, 1, 1500)), []
+    transport.receive = lambda datagram, peer, now: times.append(now)
+    assert read_once(transport, 1) <= times[0]
+
+
+@pytest.mark.parametrize(("count", "reads_all"), [(3, True), (6, False)])
+def test_a_transport_knows_whether_datagrams_still_wait(monkeypatch, count, reads_all):
+    monkeypatch.setattr("testbed.transport.inbox._AT_ONCE", 4)
+    transport = Fountain(None, Station(0, 1, 1500))
+    sent_at = read_once(transport, count)
+    assert (sent_at < transport.read_until < time.monotonic()) == reads_all
 
 
 HUGE = """
