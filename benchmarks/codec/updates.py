@@ -52,6 +52,7 @@ def held_out() -> dict[str, Update]:
 
 
 @functools.cache
+@torch.random.fork_rng()  # Or the other updates would depend on which part ran first.
 def resnet_rounds() -> list[dict[str, Array]]:
     """ResNet-20 after each of some rounds, with its BatchNorm statistics."""
     torch.manual_seed(1)
@@ -67,6 +68,7 @@ def _rounds(
     rounds: int,
     steps: int,
 ) -> list[dict[str, Array]]:
+    torch.set_num_threads(1)  # Other counts sum in another order, and training drifts apart.
     models = []
     for _ in range(rounds):
         optimizer = optimise(model)
