@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from testbed.link.emulator import Plan
-from testbed.link.netem import obstacle
-from testbed.link.settings import Cell, Link, resolve
+from testbed.link.netem import unsupported
+from testbed.link.settings import Cell, Lane, Link, resolve
 from testbed.runtime.namespaces import run_in_new_network
 from tests.support import ROOT, require, run_testbed
 
@@ -66,4 +66,17 @@ def test_asking_for_netem_runs_on_it_or_says_that_the_kernel_lacks_it(tmp_path):
     ],
 )
 def test_what_netem_cannot_express_is_named(link, cell, named):
-    assert named in obstacle(Plan([resolve(Link.model_validate(link))], cell))
+    assert named in unsupported(Plan([resolve(Link.model_validate(link))], cell))
+
+
+def test_a_key_that_netem_has_not_heard_of_is_refused_once_it_is_set():
+    class LaterLane(Lane):
+        doppler: float = 0.0
+
+    def plan(**keys):
+        written = {"delay": "9ms", "loss": 0.1, "burst": 4, "schedule": [{"at": "1s", "loss": 0}]}
+        link = resolve(Link.model_validate(written))
+        return Plan([link.model_copy(update={"uplink": LaterLane(**keys)})], seed=3)
+
+    assert unsupported(plan()) is None
+    assert unsupported(plan(doppler=5)) == "netem cannot emulate doppler."
