@@ -218,3 +218,30 @@ def test_every_packet_is_accounted_for_in_order_and_no_slot_leaks(link, cell, se
             assert sent_at == sorted(sent_at)
     assert all(arrival.at > arrival.packet for arrival in arrivals)
     assert not air.state.slots["holders"][: len(sends)].any()
+
+
+def test_air_bytes_leave_out_what_overflowed_and_keep_what_was_lost():
+    air = VirtualAir.of({"rate": "1Mbit", "queue": "10 packets", "loss": 0.3})
+    for size in [1000] * 20 + [200] * 5:
+        air.send(0.0, 0, SERVER, None, size)
+    counts = air.counters().uplink
+    assert counts.dropped and counts.overflowed == 9
+    assert (counts.wire_bytes, counts.air_bytes) == (21_000, 16_000)
+
+
+def test_air_bytes_leave_out_what_overflowed_the_cell():
+    air = VirtualAir.of({"rate": "1Gbit"}, cell={"rate": "1Mbit", "queue": "10 packets"})
+    for _ in range(30):
+        air.send(0.0, 0, SERVER, None, 1500)
+        air.send(0.0, SERVER, 0, None, 1500)
+    assert len(air.receive(10.0)) == 22
+    assert air.counters().uplink.air_bytes == air.counters().downlink.air_bytes == 11 * 1500
+
+
+def test_a_broadcast_is_on_the_air_once_if_any_client_takes_it():
+    air = VirtualAir.of([{"rate": "1Mbit", "queue": f"{queue} packets"} for queue in (4, 10, 10)])
+    for _ in range(30):
+        air.send(0.0, SERVER, EVERYONE, None, 1500)
+    counters = air.counters()
+    assert [counts.air_bytes / 1500 for counts in counters.client_downlinks] == [5, 11, 11]
+    assert (counters.downlink.wire_bytes, counters.downlink.air_bytes) == (45_000, 16_500)

@@ -40,6 +40,8 @@ class Counts(msgspec.Struct, frozen=True):
     wire_bytes: int = 0
     dropped: int = 0
     overflowed: int = 0
+    air_bytes: int = 0
+    """`wire_bytes` without the packets that overflowed a queue, and so never used the link."""
 
 
 class LinkCounters(Event, frozen=True):

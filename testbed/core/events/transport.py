@@ -50,3 +50,5 @@ class ModemAccount(Event, frozen=True):
     """Datagrams that crossed the link and found the modem's socket buffer full."""
     details: dict[str, int | float | str]
     """The transport's own counters, and the settings that really held."""
+    stalled_seconds: float = 0.0
+    """Time in which it had work due but neither ran nor waited for a CPU: it was stopped."""

@@ -46,6 +46,7 @@ def offer(state: State, now: float, lane: int, size: int) -> int:
     cell = state.lanes[client_lanes + direction]
     if cell.phases and direction == DOWN:
         now = book(state, cell, now, size)
+    copied_before = totals.copies_air_bytes
     for number in range(first, stop, 2):
         own = state.lanes[number]
         own.packets += 1
@@ -56,6 +57,8 @@ def offer(state: State, now: float, lane: int, size: int) -> int:
             trip.lane, trip.to_cell, trip.position, trip.spell = number, 1, own.booked, own.spell
         else:
             _transmit(state, number, slot, left, own.booked, own.spell)
+    if totals.copies_air_bytes > copied_before:
+        totals.broadcast_air_bytes += size
     release(state, slot)
     return slot if packet.holders else NO_SLOT
 
@@ -85,6 +88,8 @@ def _transmit(
         totals.copies_overflowed += packet.broadcast
         _log(state, number, slot, OVERFLOWED)
         return
+    lane.air_bytes += packet.size
+    totals.copies_air_bytes += packet.broadcast * packet.size
     phase = phase_at(state, lane, left - totals.origin)
     lost = is_lost(lane, phase, left - totals.origin, state.fades[number])
     key, count = lane.key, lane.transmitted

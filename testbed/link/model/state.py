@@ -49,7 +49,7 @@ LANE = record(
     # `booked`: the capacity that the packets so far have used up or let pass, in bytes.
     "booked last_due expected_drops fade_pace fade_since fade_until fade_draw",
     "first_phase phases key spell faded fade_block fade_step "
-    "packets wire_bytes overflowed transmitted dropped duplicated corrupted",
+    "packets wire_bytes air_bytes overflowed transmitted dropped duplicated corrupted",
 )
 # What the loss model did, beside what it should do on average. Each lane has a row for
 # each model, and the last one counts in seconds.
@@ -63,7 +63,8 @@ ENTRY = record(integers="slot lane fate")
 TOTALS = record(
     "origin",
     "trips trips_made free_slot slots_made no_room entries "
-    "broadcasts broadcast_bytes copies_dropped copies_overflowed",
+    "broadcasts broadcast_bytes broadcast_air_bytes "
+    "copies_dropped copies_overflowed copies_air_bytes",
 )
 
 
