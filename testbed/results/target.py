@@ -1,37 +1,43 @@
 """When a run first reached its target, and what it had spent by then."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from testbed.results.files import Row
-
-_FALLS = re.compile(
-    r"loss|err|mse|mae|perplexity|ppl|gap|distance|norm|regret|entropy|nll"
-    r"|(?<![a-z])(?:ber|bler|cer|wer)(?![a-z])"
-)
-
-
-def falls(metric: str) -> bool:
-    """Whether lower is better, going by the metric's name."""
-    name = metric.lower()
-    return bool(_FALLS.search(name)) and not name.endswith(("accuracy", "acc"))
+from testbed.scenario.direction import direction_of
+from testbed.scenario.study import Target
 
 
 @dataclass(frozen=True)
 class Spent:
+    """Bytes are those of both directions."""
+
     round: int
     seconds: float
     wire_bytes: int
-    """In both directions."""
+    air_bytes: int
+
+
+def air_bytes(row: Row) -> float:
+    """What a round sent. Format 1 counted only what was offered to the link."""
+    return sum(row.get(f"{end}_air_bytes", row[f"{end}_bytes"]) for end in ("gnb", "ue"))
+
+
+def spent_until(rounds: Iterable[Row], target: Target) -> Spent | None:
+    seconds = offered = sent = 0.0
+    for row in rounds:
+        seconds += row["seconds"]
+        offered += row["gnb_bytes"] + row["ue_bytes"]
+        sent += air_bytes(row)
+        if (value := row.get(target.metric)) is not None and target.is_met_by(value):
+            return Spent(int(row["round"]), round(seconds, 6), int(offered), int(sent))
+    return None
+
+
+def falls(metric: str) -> bool:
+    return direction_of(metric) == "minimize"
 
 
 def reach(rounds: Iterable[Row], metric: str, value: float) -> Spent | None:
-    sign = -1 if falls(metric) else 1
-    seconds = wire_bytes = 0.0
-    for row in rounds:
-        seconds += row["seconds"]
-        wire_bytes += row["gnb_bytes"] + row["ue_bytes"]
-        if row.get(metric) is not None and sign * row[metric] >= sign * value:
-            return Spent(int(row["round"]), round(seconds, 6), int(wire_bytes))
-    return None
+    direction = direction_of(metric) or "maximize"
+    return spent_until(rounds, Target(metric=metric, value=value, direction=direction))

@@ -1,11 +1,12 @@
 """The keys that describe a study around a run: its goal and its grid."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, StrictInt
+from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
-from testbed.core.settings import Settings
+from testbed.core.settings import AnyCase, BadKey, Settings
 from testbed.core.units import split_quantity
+from testbed.scenario.direction import Direction, direction_of
 from testbed.scenario.groups import as_list
 
 
@@ -23,6 +24,29 @@ class Target(Settings):
     """A column of rounds.csv."""
     value: Annotated[float, BeforeValidator(_number_or_percent, json_schema_input_type=float | str)]
     """The value to reach."""
+    direction: Annotated[Direction, AnyCase] | None = None
+    """`maximize` or `minimize`; needed unless a word such as `accuracy` or `loss` settles it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_direction_from_name(cls, value: Any) -> Any:
+        if not isinstance(value, dict) or value.get("direction") is not None:
+            return value
+        metric = value.get("metric", cls.model_fields["metric"].default)
+        return value | {"direction": direction_of(str(metric))}
+
+    @model_validator(mode="after")
+    def _require_direction(self) -> Self:
+        if not self.direction:
+            raise BadKey(
+                "direction",
+                f"the name '{self.metric}' does not say whether higher or lower is better. "
+                "Give the direction: maximize or minimize.",
+            )
+        return self
+
+    def is_met_by(self, value: float) -> bool:
+        return value >= self.value if self.direction == "maximize" else value <= self.value
 
 
 class Sweep(Settings):

@@ -156,6 +156,9 @@ def _from_mahimahi(column: Column) -> Recording:
     return Recording(
         seconds=np.r_[0, np.column_stack((starts, starts + 1)).ravel(), loop] / 1000,
         carried=np.r_[0, np.column_stack((before, after)).ravel(), after[-1]],
+        format="Mahimahi",
+        units="ms",
+        rate_window=1,
     )
 
 
@@ -179,7 +182,7 @@ def _from_rates(
     if not rates.any():
         raise ValueError("its rate is 0 throughout. For an outage, write loss: 100%.")
     ends = np.r_[starts[1:], starts[-1] + (np.median(np.diff(starts)) if len(starts) > 1 else 1)]
-    return Recording(np.r_[0, ends], np.r_[0, np.cumsum(rates * (ends - starts))])
+    return Recording(np.r_[0, ends], np.r_[0, np.cumsum(rates * (ends - starts))], "table", unit)
 
 
 def _unit_in(name: str, units: re.Pattern[str]) -> str | None:

@@ -13,8 +13,26 @@ class Recording:
     seconds: NDArray[np.float64]
     carried: NDArray[np.float64]
     """The bytes that the link can have carried by then."""
+    format: str
+    units: str
+    """How its numbers were taken, in words."""
+    rate_window: float | None = None
+    """The seconds over which to take a rate, where the line's steps are single packets."""
 
     @property
     def mean_rate(self) -> float:
         """Bits a second."""
         return float(8 * self.carried[-1] / self.seconds[-1])
+
+    def rate_range(self) -> tuple[float, float]:
+        """The least and the greatest rate, in bits a second."""
+        seconds, carried = self.seconds, self.carried
+        if self.rate_window:
+            # Only windows with a corner in them, and one without, so that a long gap costs nothing.
+            window = min(self.rate_window, seconds[-1])
+            marks = np.unique(seconds // window)
+            seconds = np.union1d(marks, marks + 1) * window
+            seconds = seconds[seconds <= self.seconds[-1]]
+            carried = np.interp(seconds, self.seconds, self.carried)
+        rates = 8 * np.diff(carried) / np.diff(seconds)
+        return float(rates.min()), float(rates.max())
