@@ -1,11 +1,10 @@
 """Who a node is, in Flower's terms."""
 
 from flwr.app import Context, RecordDict
-from flwr.common.constant import SUPERLINK_NODE_ID
-from flwr.supercore.task_identity import TaskIdentity
 
 from testbed.core.events.learning import AppOrder
 from testbed.core.nodes import SERVER
+from testbed.flower.private import SUPERLINK_NODE_ID, set_identity
 
 RUN_ID = 1
 FIRST_NODE_ID = 1000
@@ -22,12 +21,12 @@ def client_of(node_id: int) -> int:
 
 def assume_identity(order: AppOrder) -> Context:
     """Makes this process the node that Flower stamps on new messages, and gives its context."""
-    TaskIdentity.run_id = RUN_ID
-    TaskIdentity.task_id = TaskIdentity.node_id = node_id_of(order.node)
+    set_identity(RUN_ID, node_id_of(order.node))
     return context_of(order)
 
 
 def context_of(order: AppOrder) -> Context:
+    partition: dict[str, bool | int | float | str]
     partition = {"partition-id": order.node, "num-partitions": order.clients}
     node_config = {} if order.node == SERVER else partition
     return Context(

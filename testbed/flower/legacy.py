@@ -10,12 +10,11 @@ from typing import Any
 
 from flwr.app import Message, MessageType, RecordDict
 from flwr.common import Code
-from flwr.compat.common import recorddict_compat as compat
-from flwr.server import SimpleClientManager, server
+from flwr.server import SimpleClientManager
 from flwr.server.client_proxy import ClientProxy
-from flwr.server.compat.grid_client_proxy import GridClientProxy
 from flwr.server.criterion import Criterion
 
+from testbed.flower import private
 from testbed.flower.grid import LinkGrid
 
 Outcomes = tuple[list[Any], list[Any]]
@@ -24,19 +23,23 @@ Outcomes = tuple[list[Any], list[Any]]
 
 def adapt(grid: LinkGrid) -> None:
     """Holds for the rest of the process."""
-    fit_result = partial(compat.recorddict_to_fitres, keep_input=False)
-    vars(server).update(
-        fit_clients=_in_one_exchange(
-            grid, server.fit_clients, MessageType.TRAIN, compat.fitins_to_recorddict, fit_result
-        ),
-        evaluate_clients=_in_one_exchange(
-            grid,
-            server.evaluate_clients,
-            MessageType.EVALUATE,
-            compat.evaluateins_to_recorddict,
-            compat.recorddict_to_evaluateres,
-        ),
+    compat = private.recorddict_compat
+    fit = _in_one_exchange(
+        grid,
+        private.fit_clients,
+        MessageType.TRAIN,
+        compat.fitins_to_recorddict,
+        partial(compat.recorddict_to_fitres, keep_input=False),
     )
+    evaluate = _in_one_exchange(
+        grid,
+        private.evaluate_clients,
+        MessageType.EVALUATE,
+        compat.evaluateins_to_recorddict,
+        compat.recorddict_to_evaluateres,
+    )
+    private.replace("fit_clients", fit)
+    private.replace("evaluate_clients", evaluate)
     _adapt_sampling(grid)
 
 
@@ -56,7 +59,7 @@ def _in_one_exchange(
         def position(pair: tuple[ClientProxy, Any]) -> int:
             return pair[0].node_id
 
-        if any(type(proxy) is not GridClientProxy for proxy, _ in client_instructions):
+        if any(type(proxy) is not private.GridClientProxy for proxy, _ in client_instructions):
             results, failures = in_threads(client_instructions, max_workers, timeout, group_id)
             return sorted(results, key=position), failures
         instructions = sorted(client_instructions, key=position)

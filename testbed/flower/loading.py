@@ -11,9 +11,9 @@ from typing import TypeVar
 
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
-from flwr.supercore.object_ref import load_app
 
 from testbed.core.errors import InputError
+from testbed.flower.private import load_app
 from testbed.scenario.app import App, find_app
 
 Component = TypeVar("Component", ServerApp, ClientApp)
@@ -31,6 +31,8 @@ def load(kind: type[Component], app_folder: str) -> Component:
     try:
         component = load_app(reference, _BadReference, app.folder)
     except _BadReference as error:
+        if isinstance(missing := error.__cause__, ModuleNotFoundError):  # Flower 1.30 wraps it.
+            raise InputError(f"{place}: {_explain(missing, app, reference)}") from missing
         cause = str(error).partition("\n")[0]
         raise InputError(f'{place}: {cause}. Write it as "package.module:app".') from error
     except (Exception, SystemExit) as error:  # Importing runs the app's own code.

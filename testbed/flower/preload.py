@@ -25,10 +25,12 @@ OFFLINE = {
 def preload(app_folder: str) -> None:
     os.environ.update(OFFLINE)  # Flower reads these as it is imported.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # A check that survives a fork.
-    from flwr.supercore import logger, telemetry
+    from testbed.flower import private
 
-    telemetry.state["source"] = "none"  # Even when off, it would write an id into the user's home.
-    logger.update_console_handler(colored=False)
+    private.check()
+    # Even when off, it would write an id into the user's home.
+    private.telemetry.state["source"] = "none"
+    private.update_console_handler(colored=False)
     libraries, optimises = libraries_of(Path(app_folder))
     for library in libraries:
         with suppress(Exception):  # The node that needs it will meet the error, and report it.

@@ -6,9 +6,9 @@ import time
 from types import FrameType
 
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import fedavg, fedxgb_cyclic, strategy_utils
 
 from testbed.core.errors import RunError
+from testbed.flower import private
 from testbed.flower.exchanges import Exchanges
 from testbed.flower.rounds import Rounds
 
@@ -24,8 +24,7 @@ class Quorum:
         """For each line that asks for the nodes: how often, and since when."""
 
     def replace_sampling(self) -> None:
-        for module in (strategy_utils, fedavg, fedxgb_cyclic):
-            vars(module)["sample_nodes"] = self._sample_nodes
+        private.replace("sample_nodes", self._sample_nodes)
 
     def _sample_nodes(
         self, grid: Grid, min_available_nodes: int, sample_size: int

@@ -6,15 +6,14 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
-from flwr.supercore.superexec.executor.subprocess_executor import SubprocessExecutor
-from flwr.supercore.superexec.executor.types import ExecutionSpec, LaunchResult
-from flwr.supercore.superexec.run_superexec import run_superexec
 
 from testbed.core.channel import Channel, ChannelClosed
 from testbed.core.events.learning import AppOrder
 from testbed.core.events.run import Ready
+from testbed.flower.private import LaunchResult, SubprocessExecutor, run_superexec
 from testbed.flower.stock import plumbing, task
 from testbed.scenario.app import find_app
 
@@ -23,7 +22,7 @@ def main(order: AppOrder, fds: list[int], control: Channel) -> None:
     plumbing.connect_through(fds[0], order.node)
     clientapp = find_app(Path(order.app_folder)).components["clientapp"]
 
-    def launch(_: SubprocessExecutor, spec: ExecutionSpec) -> LaunchResult:
+    def launch(_: SubprocessExecutor, spec: Any) -> LaunchResult:
         brief = task.Brief(order, clientapp, spec.token, fds[0], control.fileno())
         command = [sys.executable, "-P", "-u", "-m", task.__name__]
         process = subprocess.Popen(
@@ -32,7 +31,7 @@ def main(order: AppOrder, fds: list[int], control: Channel) -> None:
         threading.Thread(target=process.communicate, args=[msgspec.json.encode(brief)]).start()
         return LaunchResult.accepted()
 
-    SubprocessExecutor.launch = launch  # type: ignore[method-assign, assignment]
+    SubprocessExecutor.launch = launch
     threading.Thread(target=_exit_at_stop, args=[control], daemon=True).start()
     control.send(Ready())
     run_superexec(plumbing.api_address(order.node), insecure=True)

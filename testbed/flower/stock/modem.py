@@ -7,21 +7,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import flwr.superlink.main  # Loaded before the fork, since the SuperLink would take long over it.
-import flwr.supernode.main  # noqa: F401
-from flwr.superlink.cli import flower_superlink
-from flwr.supernode import start_client_internal
-from flwr.supernode.cli import flower_supernode
-
 from testbed.core.channel import Channel, ChannelClosed
 from testbed.core.events.run import Ready
 from testbed.core.events.transport import ModemOrder
 from testbed.core.nodes import SERVER, address_of
+from testbed.flower import private
 from testbed.flower.stock import plumbing
 from testbed.link.wiring import configure_node
 
 REGISTRATION_SECONDS = 20
 """The run then starts without the client, whose link may never let it register."""
+
+# This also loads the SuperLink before the fork, which would take long over it.
+private.check(deployment=True)
 
 
 def main(order: ModemOrder, fds: list[int], control: Channel) -> None:
@@ -35,11 +33,11 @@ def main(order: ModemOrder, fds: list[int], control: Channel) -> None:
     sys.argv += [f"--host={address_of(order.node)}", f"--port={plumbing.PORT}"]
     if order.node == SERVER:
         registered.set()
-        flower_superlink()
+        private.flower_superlink()
     else:
         sys.argv.append(f"--superlink={plumbing.api_address(SERVER)}")
         _announce_registration(order.node, registered)
-        flower_supernode()
+        private.flower_supernode()
 
 
 def _attend(control: Channel, registered: threading.Event) -> None:
@@ -51,7 +49,7 @@ def _attend(control: Channel, registered: threading.Event) -> None:
 
 
 def _announce_registration(client: int, registered: threading.Event) -> None:
-    connect = start_client_internal._init_connection
+    connect = private._init_connection
 
     @contextmanager
     def connect_and_announce(**options: Any) -> Iterator[Any]:
@@ -60,4 +58,4 @@ def _announce_registration(client: int, registered: threading.Event) -> None:
             registered.set()
             yield connection
 
-    start_client_internal._init_connection = connect_and_announce  # type: ignore[assignment]
+    private.replace("_init_connection", connect_and_announce)

@@ -7,18 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from flwr.app import Message, RecordDict
-from flwr.cli.build import build_fab_from_disk
-from flwr.common.constant import ErrorCode
-from flwr.common.serde import run_from_proto
-from flwr.proto.control_pb2 import StartRunRequest
-from flwr.proto.fab_pb2 import Fab
-from flwr.proto.runtime_pb2 import AcquireTaskRequest, PullTaskInputRequest
-from flwr.supercore.constant import TaskType
-from flwr.supercore.control.control_http_client import ControlHttpClient
-from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
-from flwr.supercore.retry import make_simple_http_retry_invoker
-from flwr.supercore.runtime import RuntimeHttpClient
-from flwr.superlink.grid import HttpGrid
 
 from testbed.core.channel import Channel
 from testbed.core.errors import InputError
@@ -26,6 +14,23 @@ from testbed.core.events.learning import AppOrder
 from testbed.core.nodes import SERVER
 from testbed.flower.carrier import Carrier, Inbox, Request
 from testbed.flower.identity import assume_identity
+from testbed.flower.private import (
+    AcquireTaskRequest,
+    ControlHttpClient,
+    ErrorCode,
+    Fab,
+    HeartbeatSender,
+    HttpGrid,
+    PullTaskInputRequest,
+    RuntimeHttpClient,
+    StartRunRequest,
+    TaskType,
+    build_fab_from_disk,
+    make_simple_http_retry_invoker,
+    make_task_heartbeat_fn_http,
+    run_from_proto,
+    set_run_id,
+)
 from testbed.flower.server import serve
 from testbed.flower.stock import plumbing
 from testbed.flower.stock.labels import Label
@@ -103,7 +108,7 @@ class _SuperLink(Carrier):
                 continue
             node_id, message_type = int(registration.readlink().name), label.envelope.message_type
             message = Message(content, node_id, message_type, ttl=left, group_id=label.written())
-            vars(message.metadata)["_run_id"] = self._grid.run.run_id
+            set_run_id(message, self._grid.run.run_id)
             ready.append(message)
         for message_id, message in zip(self._grid.push_messages(ready), ready, strict=False):
             if message_id:

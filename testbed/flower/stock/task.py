@@ -8,10 +8,6 @@ from functools import partial
 
 import msgspec
 from flwr.app import Context, Error, Message, RecordDict
-from flwr.clientapp.client_app import LoadClientAppError
-from flwr.common.constant import ErrorCode
-from flwr.supercore.object_ref import load_app
-from flwr.supernode.runtime import run_clientapp
 
 from testbed.core.channel import Channel
 from testbed.core.errors import InputError
@@ -19,6 +15,7 @@ from testbed.core.events.learning import AppOrder
 from testbed.core.events.run import Failed
 from testbed.flower.identity import context_of
 from testbed.flower.messages import request_from
+from testbed.flower.private import ErrorCode, LoadClientAppError, load_app, replace, run_clientapp
 from testbed.flower.stock import plumbing
 from testbed.flower.stock.labels import Label
 from testbed.flower.worker import OVERDUE, Worker
@@ -58,8 +55,8 @@ def main(brief: Brief) -> None:
         return Message(reply.content, reply_to=message)
 
     plumbing.connect_through(brief.modem, order.node)
-    vars(run_clientapp)["get_load_client_app_fn"] = lambda **_: lambda *_: answer
-    run_clientapp.run_clientapp(plumbing.api_address(order.node), brief.token, insecure=True)
+    replace("get_load_client_app_fn", lambda **_: lambda *_: answer)
+    run_clientapp(plumbing.api_address(order.node), brief.token, insecure=True)
 
 
 if __name__ == "__main__":
