@@ -12,6 +12,8 @@ from testbed.core.seeds import derive_seed
 from testbed.core.settings import BadKey, Settings
 from testbed.core.units import Fraction, Seconds, Size
 from testbed.link.settings import ClientLink, Link
+from testbed.scenario.app import ConfigValue
+from testbed.scenario.node_config import NodeConfig
 
 _MIN_MEMORY = 6 * 2**20  # The least that a container engine takes.
 
@@ -75,6 +77,8 @@ class Group(Settings):
     """Overrides of the scenario's link."""
     compute: Seconds | None = None
     """Overrides the scenario's compute time."""
+    node_config: NodeConfig | None = None
+    """Overrides of the scenario's node config."""
     resources: Resources | None = None
     """Overrides of the scenario's resources."""
     faults: Faults | None = None
@@ -108,6 +112,7 @@ class Device:
     compute: float | None
     resources: Resources | None
     faults: Faults
+    node_config: dict[str, ConfigValue]
 
 
 def assign(groups: Mapping[str, Group], clients: int, seed: int) -> dict[int, str]:

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+from packaging.version import Version
 from pydantic import (
     Field,
     PlainSerializer,
@@ -24,11 +26,13 @@ from testbed.message.settings import CodecSettings, MessageSettings, NoiseSettin
 from testbed.scenario import yaml_text
 from testbed.scenario.app import ROUNDS_KEY, App, ConfigValue, find_app
 from testbed.scenario.groups import Device, Faults, Group, Resources, assign
+from testbed.scenario.node_config import NodeConfig, for_client, paths_in
 from testbed.scenario.study import Sweep, Target
 from testbed.transport.base import Transport
 from testbed.transport.registry import TRANSPORTS
 
 MAX_ROUNDS = 1_000_000
+_OLDEST_STOCK_FLOWER = Version("1.42")
 
 
 class StockFlower(Transport):
@@ -58,6 +62,8 @@ class Scenario(Settings):
     """A bundled app, or the folder of a Flower app."""
     config: dict[str, Any] = Field(default={})
     """Overrides of the app's run config, nested keys too."""
+    node_config: NodeConfig = Field(default={})
+    """More keys for each client's `context.node_config`; `{client}` stands for its number."""
     clients: StrictInt = Field(default=2, ge=1, le=MAX_CLIENTS)
     """How many clients there are; each one's number is its `partition-id`."""
     rounds: Annotated[StrictInt, Field(ge=1, le=MAX_ROUNDS)] | None = None
@@ -119,6 +125,12 @@ class Scenario(Settings):
         _ = self.run_config, self.messages
         if self.devices()[0].link.mtu < (least := self.transport.plugin.min_mtu):
             raise BadKey("link.mtu", f"{self.transport.name} needs at least {least} bytes.")
+        if self.uses_stock_flower and Version(found := version("flwr")) < _OLDEST_STOCK_FLOWER:
+            raise BadKey(
+                "transport",
+                f"flower needs Flower {_OLDEST_STOCK_FLOWER} or later, and this is {found}. "
+                "Upgrade it, or use transport tcp.",
+            )
         for choice in self.messages.plugins() if self.uses_stock_flower else ():
             if choice.name != "none":
                 raise BadKey(
@@ -176,7 +188,11 @@ class Scenario(Settings):
     def _devices(self) -> list[Device]:
         members = assign(self.groups, self.clients, self.seed)
         kinds = {name: self._device_of(name) for name in (None, *self.groups)}
-        return [replace(kinds[members.get(n)], client=n) for n in range(self.clients)]
+        devices = (kinds[members.get(client)] for client in range(self.clients))
+        return [
+            replace(device, client=client, node_config=for_client(device.node_config, client))
+            for client, device in enumerate(devices)
+        ]
 
     def _device_of(self, name: str | None) -> Device:
         group = Group(clients=()) if name is None else self.groups[name]
@@ -190,6 +206,7 @@ class Scenario(Settings):
             compute=self.compute if group.compute is None else group.compute,
             resources=Resources(**limits) if limits else None,
             faults=group.faults or Faults(),
+            node_config=self.node_config | (group.node_config or {}),
         )
 
     def _link_of(self, group: Group, key: str) -> ClientLink:
@@ -211,6 +228,10 @@ class Scenario(Settings):
         for link in {device.group: device.link for device in self.devices()}.values():
             files.update(link.files())
         return sorted(file for file in files if file)
+
+    def data_paths(self) -> list[Path]:
+        """The files and folders that the clients' node configs name."""
+        return sorted({path for device in self.devices() for path in paths_in(device.node_config)})
 
     def written(self) -> dict[str, Any]:
         """With every default spelled out, so that it means the same in a later release."""
