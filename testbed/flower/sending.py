@@ -16,7 +16,14 @@ class Sender:
         self._port = port
         self._control = control
 
-    def send(self, outgoing: Outgoing, number: int, kind: str, envelope: Envelope) -> None:
+    def send(
+        self,
+        outgoing: Outgoing,
+        number: int,
+        kind: str,
+        envelope: Envelope,
+        codec_seconds: float = 0.0,
+    ) -> None:
         at = time.monotonic()
         self._port.send(number, outgoing.payload, envelope.deadline)
         for recipient in outgoing.payload.own:
@@ -30,6 +37,6 @@ class Sender:
                     kind=kind,
                     raw_bytes=outgoing.raw_bytes[recipient],
                     payload_bytes=outgoing.payload.size_for(recipient),
-                    codec_seconds=outgoing.codec_seconds,
+                    codec_seconds=codec_seconds or outgoing.codec_seconds,
                 )
             )

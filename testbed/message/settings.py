@@ -40,6 +40,8 @@ class _ForEachDirection(Settings):
     """Another name, or other options, for what clients send."""
     downlink: str | dict[str, Any] | None = None
     """Another name, or other options, for what the server sends."""
+    exact: list[str] | None = None
+    """Names of records that it leaves as they are."""
 
     @property
     def choice(self) -> Choice[Any]:
@@ -52,6 +54,9 @@ class _ForEachDirection(Settings):
         if str(override.get("name", self.name)).strip().lower() != self.name.lower():
             common = {key: common[key] for key in common if key in type(self).model_fields}
         return self.model_validate(common | override)
+
+    def exact_records(self, direction: Direction) -> frozenset[str]:
+        return frozenset(self.one_way(direction).exact or ())
 
     @model_validator(mode="before")
     @classmethod

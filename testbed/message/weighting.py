@@ -6,17 +6,19 @@ that came, so each update is stretched until that average is this sum.
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from statistics import fmean
 
 from testbed.codec.base import Arrays
+from testbed.core.events import Event
 from testbed.message.holes import stretch
 from testbed.message.parcel import Parcel
 from testbed.message.roles import COMPARABLE, counterpart, must_be_exact, resembles
 
 
 class ArrivalWeighting:
-    def __init__(self) -> None:
+    def __init__(self, report: Callable[[Event], None] = lambda _: None) -> None:
+        self._report = report
         self._asked: Counter[int] = Counter()
         self._arrived: Counter[int] = Counter()
         self._examples: dict[int, float] = {}
