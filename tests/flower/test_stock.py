@@ -2,12 +2,18 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import flwr
 import numpy as np
 import pytest
+from packaging.version import Version
 from safetensors.numpy import load_file
 
 from benchmarks.deployment.systems import APP, Stock
 from tests.support import run_testbed
+
+pytestmark = pytest.mark.skipif(
+    Version(flwr.__version__) < Version("1.42"), reason="transport: flower needs Flower 1.42"
+)
 
 CONFIG = {"clients": 2, "num-server-rounds": 2}
 

@@ -1,0 +1,3 @@
+from types import SimpleNamespace as IidPartitioner
+
+__all__ = ["IidPartitioner"]

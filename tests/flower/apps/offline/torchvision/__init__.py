@@ -1,0 +1,1 @@
+"""Stands in for torchvision, whose releases do not load beside every build of torch."""
