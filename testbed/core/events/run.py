@@ -12,7 +12,19 @@ class Ready(Event, frozen=True):
 
 
 class Stop(Event, frozen=True):
-    """Asks the air or a modem to send its closing events and return."""
+    """Asks a process to send its closing events and return. The server saves its model first."""
+
+
+class ModelSaving(Event, frozen=True):
+    """The server has begun to write a model of this many bytes, and is given the time for it."""
+
+    size: int
+
+
+class ModelSaved(Event, frozen=True):
+    """The latest global model of a run that ends early is in its file."""
+
+    sha256: str
 
 
 class Failed(Event, frozen=True):
@@ -21,6 +33,8 @@ class Failed(Event, frozen=True):
     cause: str
     traceback: str = ""
     bad_input: bool = False
+    shortage: bool = False
+    """The disk is full, or no more files can be opened."""
 
 
 class RunStarted(Event, frozen=True):
