@@ -1,16 +1,20 @@
 """Typed events and file descriptors between a run's processes, off the link."""
 
+import errno
+import json
 import os
 import socket
 import struct
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
 
 from testbed.core.errors import RunError
 from testbed.core.events import EVENT_TYPES, Event
+from testbed.core.text import escaped
 
 _HEADER = struct.Struct("<II")  # Bytes of the body; descriptors that follow it.
 _DESCRIPTORS_AT_ONCE = 250  # The kernel takes 253 in one message.
@@ -48,8 +52,13 @@ class Channel:
     def close(self) -> None:
         self._socket.close()
 
+    def shut_down(self) -> None:
+        """From any thread: a call that is blocked on either end raises ChannelClosed."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
     def send(self, event: Event, fds: Sequence[int] = ()) -> None:
-        body = msgspec.msgpack.encode((type(event).__name__, event))
+        body = _encode(event)
         try:
             with self._sending:
                 self._socket.sendall(_HEADER.pack(len(body), len(fds)) + body)
@@ -58,27 +67,30 @@ class Channel:
         except ConnectionError as error:
             raise ChannelClosed from error
 
-    def receive_with_fds(self) -> tuple[Event, list[int]]:
-        """The next event, and the descriptors that came with it, which the caller now owns."""
+    def receive_with_fds(self, printable: bool = False) -> tuple[Event, list[int]]:
+        """The next event, and the descriptors that came with it, which the caller now owns.
+
+        Text that is not valid UTF-8 comes as it was sent, or escaped if it must be `printable`.
+        """
         fds: list[int] = []
         try:
             size, count = _HEADER.unpack(self._read(_HEADER.size))
-            name, fields = _ENVELOPE.decode(self._read(size))
+            body = self._read(size)
             while len(fds) < count:
                 marker, batch, flags, _ = socket.recv_fds(self._socket, 1, _DESCRIPTORS_AT_ONCE)
                 if not marker:
                     raise ChannelClosed
                 if flags & socket.MSG_CTRUNC:
-                    raise RunError("Too many open files. Raise the limit with `ulimit -n`.")
+                    raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
                 fds += batch
         except ConnectionError as error:
             raise ChannelClosed from error
         for descriptor in fds:
             os.set_inheritable(descriptor, False)
-        return msgspec.msgpack.decode(fields, type=EVENT_TYPES[name]), fds
+        return _decode(body, printable), fds
 
-    def receive(self) -> Event:
-        return self.receive_with_fds()[0]
+    def receive(self, printable: bool = False) -> Event:
+        return self.receive_with_fds(printable)[0]
 
     def expect(self, kind: type[E]) -> E:
         event = self.receive()
@@ -94,3 +106,21 @@ class Channel:
                 raise ChannelClosed
             data += piece
         return data
+
+
+def _encode(event: Event) -> bytes:
+    named = (type(event).__name__, event)
+    try:
+        return msgspec.msgpack.encode(named)
+    except UnicodeEncodeError:  # MessagePack's text is UTF-8, while JSON can spell a surrogate.
+        return json.dumps(msgspec.to_builtins(named)).encode()
+
+
+def _decode(body: bytes, printable: bool) -> Event:
+    if body.startswith(b"["):
+        name, fields = json.loads(body)
+        return msgspec.convert(
+            escaped(fields) if printable else fields, EVENT_TYPES[name], str_keys=True
+        )
+    name, fields = _ENVELOPE.decode(body)
+    return msgspec.msgpack.decode(fields, type=EVENT_TYPES[name])
