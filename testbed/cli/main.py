@@ -1,10 +1,14 @@
 """Gathers the commands, and turns errors into messages and exit statuses."""
 
+import io
+import os
 import sys
+from contextlib import suppress
 from importlib import metadata
 from typing import Annotated
 
 import typer
+import typer.core
 
 from testbed.cli import codec
 from testbed.cli.doctor import doctor
@@ -16,7 +20,9 @@ from testbed.cli.sweep import sweep
 from testbed.cli.up import down, up
 from testbed.cli.validate import validate
 from testbed.core.cache import choose_compile_cache
-from testbed.core.errors import InputError, RunError
+from testbed.core.errors import InputError, RunError, shortages_explained
+
+typer.core.HAS_RICH = False  # Typer 0.20 escapes the help for rich even where that is turned off.
 
 app = typer.Typer(
     help="Run a Flower app over real sockets through emulated wireless links.",
@@ -47,10 +53,23 @@ def _options(
     pass
 
 
-def main() -> None:
-    choose_compile_cache()
-    try:
-        app(prog_name="testbed")
-    except (InputError, RunError) as error:
+def _complain(error: Exception) -> None:
+    with suppress(OSError):
         print(f"error: {error}", file=sys.stderr)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # A log on a full disk. Python would try again, and exit with status 120.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A path need not be valid UTF-8.
+    try:
+        with shortages_explained():
+            choose_compile_cache()
+            app(prog_name="testbed")
+    except (InputError, RunError) as error:
+        _complain(error)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -12,7 +12,7 @@ from testbed.cli.options import (
     ScenarioArgument,
     SetOption,
 )
-from testbed.core.errors import RunError
+from testbed.core.errors import RunError, shortage_behind
 
 if TYPE_CHECKING:
     from testbed.core.events import Sink
@@ -58,7 +58,12 @@ def run_and_exit(
 
         from testbed.results.report import build_report
 
-        build_report([folder])
+        try:
+            build_report([folder])
+        except Exception as error:
+            # The run's own error says more than that its report found no room.
+            if not (ended.error and shortage_behind(error)):
+                raise
     if ended.status == "failed":
         raise RunError(ended.error)
     if ended.status == "interrupted":

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 
+from testbed.core.errors import shortage_behind
 from testbed.core.events import Event
 from testbed.core.events.learning import (
     AppFinished,
@@ -17,10 +18,19 @@ from testbed.core.events.learning import (
     RoundStarting,
 )
 from testbed.core.events.link import AirReady, LinkCounters, ReadCounters, StartClock
-from testbed.core.events.run import ClientBack, ClientLost, Failed, Ready, Stop
+from testbed.core.events.run import (
+    ClientBack,
+    ClientLost,
+    Failed,
+    ModelSaved,
+    ModelSaving,
+    Ready,
+    Stop,
+)
 from testbed.core.nodes import SERVER, name_of
 from testbed.experiment.nodes import Launcher, Node
 from testbed.experiment.processes import HOST_GONE, Process, Processes, describe_exit
+from testbed.runtime.child import describe_failure
 from testbed.runtime.protocol import Exited
 from testbed.scenario import Scenario
 
@@ -29,6 +39,11 @@ _COUNTER_SECONDS = 0.5
 _CLOSING_SECONDS = 30
 _GRACE_SECONDS = 2
 _SLOW_START_SECONDS = 60
+# Once a run is cut short: for the server and the modems, then for the air, then for a blocked call.
+_STOPPING_SECONDS = 1.5
+_AIR_SECONDS = 0.3
+_STUCK_SECONDS = 0.4
+_SLOW_DISK_BYTES_A_SECOND = 10e6
 
 
 class RunFailed(Exception):
@@ -51,7 +66,7 @@ class Conductor:
         self._scenario = scenario
         self._processes = processes
         self._launcher = launcher
-        self._publish = publish
+        self._sink = publish
         self._interrupted = interrupted
         self._air: Process | None = None
         self._emulator: str | None = None
@@ -62,6 +77,9 @@ class Conductor:
         self._failure: Failed | None = None
         self._finishing = False
         self._app_finished = False
+        self._cut_short_at = math.inf
+        self._patience = _STOPPING_SECONDS
+        self._writing_seconds = 0.0
         self.rounds_started = 0
 
     def wire(self, in_containers: bool, pcap: bool) -> str:
@@ -99,26 +117,64 @@ class Conductor:
                 return
 
     def finish(self) -> None:
-        """Silences the nodes, then gathers the closing accounts of the modems and the air."""
+        """Silences the nodes, then gathers the model and the accounts of the modems and the air.
+
+        After Ctrl-C or a failure it goes on without those that are late.
+        """
         self._finishing = True
+        if not self._app_finished:
+            self._cut_short()
         modems = [node.modem for node in self._nodes.values() if node.modem.ready]
-        for node in self._nodes.values():
-            # A server that has returned is left to flush its files and close its lifespan.
-            if self._app_finished:
-                node.app.tell(Stop())
+        apps = []
+        for number, node in self._nodes.items():
+            # After a whole run, each app is left to flush its files and close its lifespan.
+            if self._app_finished or (number == SERVER and node.app.ready):
+                apps.append(node.app)
             else:
                 self._processes.kill(node.app)
-        for modem in modems:
-            modem.tell(Stop())
-        apps = [node.app for node in self._nodes.values()] if self._app_finished else []
+        for process in apps + modems:
+            process.tell(Stop())
         self._wait(lambda: not any(p.alive for p in modems + apps), _CLOSING_SECONDS)
+        for process in modems + apps:
+            self._processes.kill(process)
+        self._allow(_AIR_SECONDS)
         self._read_counters()
         for event in self._from_server:
-            if isinstance(event, RoundEnded):
+            if isinstance(event, RoundEnded | AppFinished):
                 self._publish(event)
         if (air := self._air) and self._emulator and modems + apps:
             air.tell(Stop())
             self._wait(lambda: not air.alive, _CLOSING_SECONDS)
+
+    def check_closing(self) -> None:
+        """A capture or a table may have found the disk full only as it was closed."""
+        if self._failure and self._failure.shortage:
+            raise RunFailed(self._failure)
+
+    def is_stuck(self) -> bool:
+        """Whether it should have ended by now, as when it writes to a process that is stopped."""
+        return self._seconds_left() < -_STUCK_SECONDS
+
+    def _cut_short(self) -> None:
+        self._cut_short_at = min(self._cut_short_at, time.monotonic())
+
+    def _seconds_left(self) -> float:
+        if self._interrupted.is_set():
+            self._cut_short()
+        return self._cut_short_at + self._patience + self._writing_seconds - time.monotonic()
+
+    def _allow(self, seconds: float) -> None:
+        """At least this long from now, also where the model is written or given up."""
+        self._writing_seconds = 0
+        self._patience += max(seconds - self._seconds_left(), 0)
+
+    def _publish(self, event: Event) -> None:
+        try:
+            self._sink(event)
+        except OSError as error:
+            if not shortage_behind(error):
+                raise
+            self._failure = self._failure or describe_failure(error)
 
     def _start_round(self, event: RoundStarting) -> None:
         self._read_counters()
@@ -210,7 +266,7 @@ class Conductor:
                     raise RunFailed(self._failure)
                 if self._interrupted.is_set():
                     raise KeyboardInterrupt
-            if done() or time.monotonic() >= deadline:
+            if done() or time.monotonic() >= deadline or self._seconds_left() <= 0:
                 return done()
             for process, event in self._processes.poll(_POLL_SECONDS):
                 self._hear(process, event)
@@ -219,6 +275,11 @@ class Conductor:
         match event:
             case Failed():
                 self._failure = self._failure or event
+            case ModelSaving(size=size):
+                self._writing_seconds = size / _SLOW_DISK_BYTES_A_SECOND
+            case ModelSaved():
+                self._allow(0)
+                self._publish(event)
             case Ready() if process:
                 process.ready = True
             case ClientBusy(deadline=deadline) if process:
@@ -231,7 +292,9 @@ class Conductor:
             case AirReady(emulator=emulator):
                 self._emulator = emulator
             case RoundStarting() | RoundEnded() | AppFinished():
-                self._app_finished |= isinstance(event, AppFinished)
+                if isinstance(event, AppFinished):
+                    self._app_finished = True
+                    self._allow(0)
                 self._from_server.append(event)
             case _:
                 self._counters_owed -= isinstance(event, LinkCounters)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from testbed.core.errors import InputError
+from testbed.core.errors import InputError, shortages_explained
 from testbed.scenario import Scenario
 
 MODEL_FILE = "model.safetensors"
@@ -33,7 +33,7 @@ def new_folder(name: str) -> Iterator[Path]:
     stem = f"{re.sub(r'[^A-Za-z0-9_.-]+', '-', name)[:60]}-{time.strftime('%Y%m%d-%H%M%S')}"
     for attempt in itertools.count(1):
         folder = Path("results", stem if attempt == 1 else f"{stem}-{attempt}")
-        with writing(folder), suppress(FileExistsError):
+        with shortages_explained(), writing(folder), suppress(FileExistsError):
             Path("results").mkdir(exist_ok=True)
             folder.mkdir()
             break
@@ -66,11 +66,12 @@ def claimed(folder: Path, scenario: Scenario) -> Iterator[None]:
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         # Exclusive, so that of two runs that race for one folder only one goes on.
-        with (folder / "scenario.yaml").open("x", encoding="utf-8") as file:
-            file.write(scenario.to_yaml())
-        (folder / "logs").mkdir()
-        (folder / "work").mkdir()
+        (folder / "scenario.yaml").touch(exist_ok=False)
     try:
+        with writing(folder):
+            (folder / "scenario.yaml").write_text(scenario.to_yaml(), encoding="utf-8")
+            (folder / "logs").mkdir()
+            (folder / "work").mkdir()
         yield
     except InputError:
         for name in _FOLDERS:

@@ -107,6 +107,11 @@ class Processes:
             else:
                 yield from self._hear_host(key.data)
 
+    def disconnect(self) -> None:
+        """From any thread. A host that loses its channel ends all of its processes."""
+        for owner in (*list(self._alive.values()), *self._hosts.values()):
+            owner.channel.shut_down()
+
     def close(self) -> None:
         for process in self._alive.values():
             process.channel.close()
@@ -119,13 +124,13 @@ class Processes:
         waiting.register(process.channel, select.POLLIN)
         try:
             while waiting.poll(0):
-                yield process, process.channel.receive()
+                yield process, process.channel.receive(printable=True)
         except ChannelClosed:
             self._selector.unregister(process.channel)
 
     def _hear_host(self, host: Host) -> Iterator[tuple[Process | None, Event]]:
         try:
-            event = host.channel.receive()
+            event = host.channel.receive(printable=True)
         except ChannelClosed:
             self._selector.unregister(host.channel)
             self._gone.add(host)

@@ -2,26 +2,31 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import IO
 
 from testbed.core import linux
 from testbed.core.channel import ChannelClosed
-from testbed.core.errors import InputError, RunError
+from testbed.core.errors import InputError, RunError, shortage_behind, shortages_explained
 from testbed.core.events import Event, Sink
 from testbed.core.events.run import RunEnded, RunStarted
+from testbed.core.text import escaped
 from testbed.experiment import provenance
 from testbed.experiment.conductor import Conductor, RunFailed
-from testbed.experiment.folder import claimed, refuse_taken
-from testbed.experiment.interrupts import deferred_interrupts
+from testbed.experiment.folder import claimed, refuse_taken, writing
+from testbed.experiment.interrupts import deferred_interrupts, watchdog
 from testbed.experiment.nodes import Launcher
 from testbed.experiment.processes import Processes
+from testbed.experiment.reserve import reserved_space
+from testbed.results.files import read_json, write_json
 from testbed.results.recorder import Recorder
 from testbed.runtime.base import Runtime
 from testbed.runtime.choice import choose_runtime
 from testbed.scenario import Scenario
 
 
+@shortages_explained()
 def execute(
     scenario: Scenario,
     folder: Path,
@@ -33,31 +38,55 @@ def execute(
 
     Setting `stop` from another thread interrupts it as Ctrl-C does.
     """
+    linux.allow_many_files()
     refuse_taken(folder)
     folder = folder.resolve()
     runtime = choose_runtime(scenario)
-    linux.allow_many_files()
-    with claimed(folder, scenario):
-        listeners = [Recorder(scenario, folder), *sinks]
+    stop = stop or threading.Event()
+    with claimed(folder, scenario), ExitStack() as stack:
+        with writing(folder):
+            reserve = stack.enter_context(reserved_space(folder))
+            recorder = Recorder(scenario, folder)
 
         def publish(event: Event) -> None:
-            for sink in listeners:
+            for sink in (recorder, *sinks):
                 sink.handle(event)
 
         ended = RunEnded("failed", "The testbed itself failed.")
         try:
-            ended = _run(runtime, folder, publish, pcap, stop or threading.Event())
+            with shortages_explained():
+                _run(runtime, folder, publish, pcap, stop)
+            ended = RunEnded("completed")
         except KeyboardInterrupt:
             ended = RunEnded("interrupted")
         except ChannelClosed:
-            ended = RunEnded("failed", "A node's host ended as it started. See logs/.")
+            gone = RunEnded("failed", "A node's host ended as it started. See logs/.")
+            ended = RunEnded("interrupted") if stop.is_set() else gone
         except RunError as error:
-            ended = RunEnded("failed", str(error))
+            ended = RunEnded("failed", escaped(str(error)))
         except InputError:
             ended = RunEnded("failed", refused=True)
             raise
         finally:
-            publish(ended)
+            ended = _record_end(recorder, folder, ended, reserve)
+            for sink in sinks:
+                sink.handle(ended)
+    return ended
+
+
+def _record_end(recorder: Recorder, folder: Path, ended: RunEnded, reserve: IO[bytes]) -> RunEnded:
+    """With no room to write the tables once more, they stay as they grew, and the run fails."""
+    try:
+        recorder.handle(ended)
+    except OSError as error:
+        if not (shortage := shortage_behind(error)):
+            raise
+        ended = RunEnded("failed", ended.error or escaped(str(shortage)), ended.refused)
+        reserve.close()
+        summary = folder / "summary.json"
+        with suppress(OSError):
+            write_json(summary, read_json(summary) | {"status": "failed", "error": ended.error})
+            recorder.handle(ended)
     return ended
 
 
@@ -67,27 +96,29 @@ def _run(
     publish: Callable[[Event], None],
     pcap: bool,
     stop: threading.Event,
-) -> RunEnded:
+) -> None:
+    """An early end leaves as an exception, so that no host is kept for the next run."""
     scenario = runtime.scenario
     with ExitStack() as stack:
         hosts = stack.enter_context(runtime.hosts(folder))
+        inputs = provenance.inputs(scenario)  # Large files take long, so Ctrl-C must reach it.
         stack.enter_context(deferred_interrupts(stop))
         processes = stack.enter_context(closing(Processes(hosts, folder)))
         launcher = stack.enter_context(closing(Launcher(scenario, hosts, processes, folder)))
         conductor = Conductor(scenario, processes, launcher, publish, stop)
+        stack.enter_context(watchdog(conductor.is_stuck, processes.disconnect))
         try:
-            emulator = conductor.wire(runtime.in_containers, pcap)
-            versions = provenance.versions() | runtime.versions()
-            publish(RunStarted(runtime.name, emulator, versions, provenance.inputs(scenario)))
-            conductor.play()
-            ended = RunEnded("completed")
-        except KeyboardInterrupt:
-            ended = RunEnded("interrupted")
+            try:
+                emulator = conductor.wire(runtime.in_containers, pcap)
+                versions = provenance.versions() | runtime.versions()
+                publish(RunStarted(runtime.name, emulator, versions, inputs))
+                conductor.play()
+            finally:
+                conductor.finish()
+            conductor.check_closing()
         except RunFailed as stopped:
             failure = stopped.failure
             if failure.bad_input and conductor.rounds_started <= 1:
                 raise InputError(failure.cause) from None
             publish(failure)
-            ended = RunEnded("failed", failure.cause)
-        conductor.finish()
-    return ended
+            raise RunError(failure.cause) from None

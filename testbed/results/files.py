@@ -2,13 +2,17 @@
 
 import csv
 import io
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import msgspec
+
+from testbed.core.text import escaped
 
 FORMAT = 1
 
@@ -22,14 +26,17 @@ csv.field_size_limit(2**31 - 1)  # An app's error can list every tensor of its m
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    draft = _draft_of(path)
-    draft.write_bytes(content)
-    draft.replace(path)
+    with _draft_of(path) as draft:
+        draft.write_bytes(content)
 
 
 def write_json(path: Path, value: object) -> None:
     """Strict JSON: NaN and the infinities become null."""
-    replace_file(path, msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n")
+    try:
+        content = msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        content = msgspec.json.encode(escaped(msgspec.to_builtins(value)))
+    replace_file(path, msgspec.json.format(content, indent=2) + b"\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -69,15 +76,20 @@ class GrowingTable:
         columns = _columns_of(rows, self.columns)
         if columns != self.columns:
             self._widen(columns)
-        with self._path.open("ab") as file:
-            file.write(_lines(map(row.get, columns) for row in rows))
+        size = self._path.stat().st_size
+        try:
+            with self._path.open("ab") as file:
+                file.write(_lines(map(row.get, columns) for row in rows))
+        except OSError:
+            os.truncate(self._path, size)  # A full disk takes part of a row.
+            raise
 
     def replace(self, rows: Iterable[Row]) -> None:
         """Holds few of the rows in memory at a time."""
-        draft, rest = GrowingTable(_draft_of(self._path), self.columns), iter(rows)
-        while batch := list(islice(rest, _ROWS_AT_ONCE)):
-            draft.append(batch)
-        draft._path.replace(self._path)
+        with _draft_of(self._path) as path:
+            draft, rest = GrowingTable(path, self.columns), iter(rows)
+            while batch := list(islice(rest, _ROWS_AT_ONCE)):
+                draft.append(batch)
         self.columns = draft.columns
 
     def _widen(self, columns: list[str]) -> None:
@@ -87,8 +99,16 @@ class GrowingTable:
         self.columns = columns
 
 
-def _draft_of(path: Path) -> Path:
-    return path.with_name(f".{path.name}.new")
+@contextmanager
+def _draft_of(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` if all goes well."""
+    draft = path.with_name(f".{path.name}.new")
+    try:
+        yield draft
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
 
 
 def _columns_of(rows: Iterable[Row], first: Sequence[str]) -> list[str]:
@@ -106,4 +126,4 @@ def _lines(rows: Iterable[Iterable[object]]) -> bytes:
 def _joined(rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
-    return text.getvalue().encode()
+    return text.getvalue().encode(errors="backslashreplace")

@@ -5,11 +5,12 @@ import pkgutil
 import signal
 import sys
 import traceback
+from contextlib import suppress
 from typing import NoReturn
 
 from testbed.core import linux
 from testbed.core.channel import Channel, ChannelClosed
-from testbed.core.errors import InputError, RunError
+from testbed.core.errors import InputError, RunError, shortage_behind
 from testbed.core.events.run import Failed
 from testbed.runtime.protocol import Spawn
 
@@ -17,6 +18,8 @@ _NEARER_TO_IDLE = 23  # Niceness ends at 19. The idle class weighs as 26 would.
 
 
 def describe_failure(error: BaseException) -> Failed:
+    if shortage := shortage_behind(error):
+        return Failed(str(shortage), shortage=True)
     if isinstance(error, InputError | RunError):
         return Failed(str(error), bad_input=isinstance(error, InputError))
     return Failed(f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
@@ -38,7 +41,8 @@ def live(spawn: Spawn, fds: list[int]) -> NoReturn:
             print(request.code, file=sys.stderr)
         status = request.code if isinstance(request.code, int) else int(bool(request.code))
     except BaseException as error:
-        traceback.print_exc()
+        with suppress(OSError):  # The log may be on a disk that is full.
+            traceback.print_exc()
         control.send(describe_failure(error))
     finally:
         os._exit(status)

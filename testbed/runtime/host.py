@@ -4,6 +4,7 @@ It ends, with all that it started, when its channel to the experiment closes for
 """
 
 import argparse
+import errno
 import gc
 import os
 import pkgutil
@@ -17,6 +18,7 @@ import psutil
 
 from testbed.core import linux
 from testbed.core.channel import Channel, ChannelClosed
+from testbed.core.events.run import Failed
 from testbed.runtime import child
 from testbed.runtime.protocol import Clear, Exited, Kill, NetworkOpened, OpenNetwork, Preload, Spawn
 
@@ -65,7 +67,10 @@ class HostProcess:
                     linux.enter_new_network()
                 self._channel.send(NetworkOpened(), [linux.open_own_network()])
             except OSError as error:
-                self._channel.send(child.describe_failure(error))
+                # Here "No space left on device" is the kernel's limit on namespaces, not a disk.
+                limit = Failed("the kernel allows no more. Raise user.max_net_namespaces.")
+                full = error.errno == errno.ENOSPC
+                self._channel.send(limit if full else child.describe_failure(error))
             finally:
                 os._exit(0)
 

@@ -3,12 +3,15 @@
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Self
+
+import psutil
 
 from testbed.core.channel import Channel
 from testbed.core.errors import InputError
@@ -16,6 +19,7 @@ from testbed.runtime.base import AIR, Host, Runtime
 from testbed.scenario import Scenario
 
 _CLEAN_UP_SECONDS = 30
+_ANSWER_SECONDS = 0.2
 _IN_NEW_NETWORK = (
     "from testbed.core import linux; linux.gain_network_rights(); linux.enter_new_network()"
 )
@@ -144,9 +148,27 @@ def _host_process(environment: dict[str, str]) -> Iterator[Host]:
         yield Host(near)
     finally:
         near.close()
-        process.terminate()
-        try:
-            process.wait(_CLEAN_UP_SECONDS)
-        except subprocess.TimeoutExpired:
+        _end_host(process)
+
+
+def _end_host(host: subprocess.Popen[bytes]) -> None:
+    """A host that is stopped, or deep in a library's import, cannot clean up for itself."""
+    host.terminate()
+    deadline = time.monotonic() + _CLEAN_UP_SECONDS
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            host.wait(_ANSWER_SECONDS)
+            return
+        # The host goes last, since orphans come to it and can be found only through it.
+        if not _kill_descendants_of(host.pid) or time.monotonic() > deadline:
+            host.kill()
+
+
+def _kill_descendants_of(pid: int) -> bool:
+    """Whether any was still alive."""
+    found = False
+    for process in psutil.Process(pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found |= process.status() != psutil.STATUS_ZOMBIE
             process.kill()
-            process.wait()
+    return found

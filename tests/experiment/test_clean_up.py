@@ -8,47 +8,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.support import COMMAND, Run, wait_for, write_scenario
-
-APP = """
-import subprocess
-
-from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
-from flwr.clientapp import ClientApp
-from flwr.serverapp import ServerApp
-from flwr.serverapp.strategy import FedAvg
-import numpy as np
-
-server, client = ServerApp(), ClientApp()
-
-
-@server.main()
-def main(grid, context):
-    subprocess.Popen(["sleep", "600"], start_new_session=True)
-
-    def evaluate(number, arrays):
-        if number == context.run_config["fail-in"]:
-            raise ArithmeticError("the app's own fault")
-
-    rounds = context.run_config["num-server-rounds"]
-    start = ArrayRecord([np.full(9, 0.5)])
-    FedAvg(fraction_evaluate=0).start(grid, start, num_rounds=rounds, evaluate_fn=evaluate)
-
-
-@client.train()
-def train(message, context):
-    metrics = MetricRecord({"num-examples": 1})
-    content = RecordDict({"arrays": message.content["arrays"], "metrics": metrics})
-    return Message(content, reply_to=message)
-"""
-PROJECT = """
-[tool.flwr.app.components]
-serverapp = "tiny:server"
-clientapp = "tiny:client"
-[tool.flwr.app.config]
-num-server-rounds = 100000
-fail-in = -1
-"""
+from tests.experiment.tiny_app import write_tiny_app
+from tests.support import COMMAND, Run, wait_for
 
 
 def marked_processes(mark):
@@ -71,12 +32,9 @@ def marked_processes(mark):
     ids=["success", "exception", "ctrl-c", "kill-9"],
 )
 def test_nothing_is_left(tmp_path, settings, ending, status, outcome):
-    app, scratch, out = tmp_path / "app", tmp_path / "tmp", tmp_path / "out"
-    app.mkdir()
+    scratch, out = tmp_path / "tmp", tmp_path / "out"
     scratch.mkdir()
-    (app / "tiny.py").write_text(APP)
-    (app / "pyproject.toml").write_text(PROJECT)
-    file = write_scenario(tmp_path, app="app", compute="50ms", **settings)
+    file = write_tiny_app(tmp_path, compute="50ms", **settings)
     interfaces = set(psutil.net_if_addrs())
     command = subprocess.Popen(
         [*COMMAND, "run", file, "--out", out],
