@@ -9,6 +9,8 @@ from tests.support import write_scenario
 def write_own_inputs(folder):
     (folder / "app").mkdir(parents=True)
     shutil.copy(BUNDLED_APPS / "payload/app.py", folder / "app/own_app.py")
+    with (folder / "app/own_app.py").open("a") as file:
+        file.write("\nimport os\nprint('niceness', os.nice(0), os.getpriority(0, os.getppid()))\n")
     project = (BUNDLED_APPS / "payload/pyproject.toml").read_text()
     (folder / "app/pyproject.toml").write_text(
         project.replace("testbed.apps.payload.app", "own_app")

@@ -33,6 +33,10 @@ def test_a_cluster_that_loses_a_node_learns_what_one_machine_does(tmp_path):
     there, here = tmp_path / "ray" / remote["folder"][0], tmp_path / "local" / local["folder"][0]
     assert (there / "scenario.yaml").read_text() == (here / "scenario.yaml").read_text()
     assert (there / "model.safetensors").exists()
+    # The app yields to its host, and so to the modems, by as much as it does here.
+    logs = [(run / "logs/client-0.log").read_text().splitlines() for run in (there, here)]
+    niceness = [next(line for line in log if line.startswith("niceness")) for log in logs]
+    assert niceness[0] == niceness[1]
     # Equal inputs are what lets the sweep resume, on the cluster or off it.
     inputs = [json.loads((run / "summary.json").read_text())["inputs"] for run in (there, here)]
     assert inputs[0] == inputs[1]

@@ -50,6 +50,8 @@ class RayRunner:
             # No node has a core yet where an autoscaler is still to start the first.
             num_cpus=min(cores, self._largest_node or cores),
             max_retries=_RETRIES,
+            # Ray's workers start at niceness 15, which leaves no room for apps to yield to modems.
+            runtime_env={"env_vars": {"RAY_worker_niceness": "0"}},
             retry_exceptions=[InterruptedError],
         )
         inputs = self._inputs[travel.paths_of(cell.scenario)]
