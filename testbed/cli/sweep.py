@@ -5,28 +5,23 @@ import typer
 
 from testbed.cli.options import (
     LOOPBACK,
+    LossOption,
     MetricsAddressOption,
     MetricsPortOption,
     OutOption,
+    RepeatsOption,
     ScenarioArgument,
     SetOption,
+    VaryOption,
 )
 
 
 def sweep(
     scenario: ScenarioArgument,
-    loss: Annotated[
-        str | None,
-        typer.Option(metavar="VALUES", help="Vary link.loss: 0.1:0.9:0.1, or a list like 10%,50%."),
-    ] = None,
-    vary: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=VALUES", help="Vary a dotted key over a list or a range."),
-    ] = None,
+    loss: LossOption = None,
+    vary: VaryOption = None,
     sets: SetOption = None,
-    repeats: Annotated[
-        int | None, typer.Option(metavar="N", help="Runs of each cell, with paired seeds.")
-    ] = None,
+    repeats: RepeatsOption = None,
     jobs: Annotated[
         int | None,
         typer.Option(metavar="N", help="Runs side by side. Default: as many as keep timing true"),

@@ -1,10 +1,30 @@
 import typer
 
-from testbed.cli.options import ScenarioArgument, SetOption
+from testbed.cli.options import LossOption, RepeatsOption, ScenarioArgument, SetOption, VaryOption
 
 
-def validate(scenario: ScenarioArgument, sets: SetOption = None) -> None:
-    """Print the resolved scenario, or what is wrong with it. Starts nothing."""
-    from testbed.scenario import read
+def validate(
+    scenario: ScenarioArgument,
+    sets: SetOption = None,
+    loss: LossOption = None,
+    vary: VaryOption = None,
+    repeats: RepeatsOption = None,
+) -> None:
+    """Print the resolved scenario, or what is wrong with it or its grid. Starts nothing."""
+    from testbed.experiment.refusals import refuse_impossible
+    from testbed.results.traces import trace_lines
+    from testbed.scenario.draft import parse_sets, read
 
-    typer.echo(read(scenario, sets or ()).resolve().to_yaml(), nl=False)
+    resolved = read(scenario, sets or ()).resolve()
+    refuse_impossible(resolved)
+    scenarios = [resolved]
+    if resolved.sweep or vary or loss is not None or repeats is not None:
+        from testbed.experiment.sweep.plan import plan_sweep
+        from testbed.experiment.sweep.values import parse_axes
+
+        axes = parse_axes(loss, vary or ())
+        plan = plan_sweep(read(scenario), parse_sets(sets or ()), axes, {}, repeats)
+        scenarios += [cell.scenario for cell in plan.cells if not cell.repeat]
+    typer.echo(resolved.to_yaml(), nl=False)
+    for line in dict.fromkeys(line for each in scenarios for line in trace_lines(each)):
+        typer.echo(line, err=True)

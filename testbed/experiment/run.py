@@ -18,6 +18,7 @@ from testbed.experiment.folder import claimed, refuse_taken, writing
 from testbed.experiment.interrupts import deferred_interrupts, watchdog
 from testbed.experiment.nodes import Launcher
 from testbed.experiment.processes import Processes
+from testbed.experiment.refusals import refuse_impossible
 from testbed.experiment.reserve import reserved_space
 from testbed.results.files import read_json, write_json
 from testbed.results.recorder import Recorder
@@ -39,6 +40,7 @@ def execute(
     Setting `stop` from another thread interrupts it as Ctrl-C does.
     """
     linux.allow_many_files()
+    refuse_impossible(scenario)
     refuse_taken(folder)
     folder = folder.resolve()
     runtime = choose_runtime(scenario)

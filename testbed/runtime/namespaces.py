@@ -61,6 +61,14 @@ def obstacle() -> str | None:
     )
 
 
+def refuse_resource_limits(scenario: Scenario) -> None:
+    if scenario.limits_resources:
+        raise InputError(
+            "resources: the namespaces runtime cannot hold a CPU or memory limit. "
+            "Use runtime: docker, or describe a slow device with compute."
+        )
+
+
 def _python_path() -> dict[str, str]:
     # Nodes work in another folder, yet must find the modules that this process finds.
     return {"PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)}
@@ -72,11 +80,7 @@ class Namespaces(Runtime):
 
     def __init__(self, scenario: Scenario) -> None:
         super().__init__(scenario)
-        if scenario.limits_resources:
-            raise InputError(
-                "resources: the namespaces runtime cannot hold a CPU or memory limit. "
-                "Use runtime: docker, or describe a slow device with compute."
-            )
+        refuse_resource_limits(scenario)
         if cause := obstacle():
             raise InputError(f"runtime: {cause}")
 

@@ -17,8 +17,9 @@ def test_an_apps_hash_follows_its_code_and_not_its_logs_or_results(tmp_path):
     scenario = read(write_scenario(tmp_path, app="app")).resolve()
     first = inputs(scenario)
 
-    for name in ("sweep.log", "nohup.out", "results/earlier/scenario.yaml"):
+    for name in ("nohup.out", "results/earlier/scenario.yaml"):
         (app / name).write_text("more")
+    (app / "sweep.log").write_text("Sweeping 1,200 runs into results/edge, 2 at a time.")
     assert inputs(scenario) == first
     (common / "model.py").write_text("WIDTH = 20")
     assert inputs(scenario) != first

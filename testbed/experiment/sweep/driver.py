@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from testbed.core.errors import InputError, RunError
+from testbed.core import linux
+from testbed.core.errors import InputError, RunError, shortages_explained
 from testbed.core.events import Sink
 from testbed.experiment.interrupts import deferred_interrupts
 from testbed.experiment.sweep.local import LocalRunner, Runner
@@ -45,12 +46,17 @@ class Outcome:
     interrupted: bool
 
 
+@shortages_explained()
 def run_sweep(plan: Plan, options: Options) -> Outcome:
     if options.jobs is not None and not 1 <= options.jobs <= MAX_JOBS:
         raise InputError(f"--jobs: {options.jobs} is out of range. Write 1 to {MAX_JOBS}.")
+    linux.allow_many_files()
+    if left_behind := plan.left_behind() if options.ray else []:
+        plan = plan.without_those_files()
     with ExitStack() as stack:
         runner = stack.enter_context(closing(_runner(plan, options.ray)))
         store = stack.enter_context(open_store(options.out or plan.default_folder, plan))
+        plan = store.plan
         for run in (store.folder / cell.folder for cell in plan.cells if store.holds(cell)):
             if options.run_reports and not (run / "report.html").exists():
                 build_report([run])
@@ -62,10 +68,14 @@ def run_sweep(plan: Plan, options: Options) -> Outcome:
         jobs = min(options.jobs or runner.jobs, len(waiting)) or 1
         where = f"on Ray at {options.ray}" if options.ray else f"{jobs} at a time"
         progress = SweepProgress(store, len(plan.cells), where, options.quiet)
+        progress.name_files_left_behind(left_behind)
         workers = _Workers(runner, store, options)
-        with deferred_interrupts(workers.stop), progress:
-            for cell, summary in workers.run(waiting, jobs):
+        ended = workers.run(waiting, jobs)
+        with deferred_interrupts(workers.stop), progress, closing(ended):
+            for number, (cell, summary) in enumerate(ended):
                 store.add(cell, summary)
+                if not number:
+                    store.allow_downloads()
                 progress.finished(cell, summary)
         store.put_in_order()
         interrupted = not all(map(store.holds, plan.cells))
@@ -93,7 +103,7 @@ class _Workers:
         self._waiting: deque[Cell | None] = deque()
         self._ended: SimpleQueue[tuple[Cell, Summary] | None] = SimpleQueue()
 
-    def run(self, cells: list[Cell], jobs: int) -> Iterator[tuple[Cell, Summary]]:
+    def run(self, cells: list[Cell], jobs: int) -> Generator[tuple[Cell, Summary], None, None]:
         """Each cell that completes or fails, as it does. None ends a worker, and says so."""
         self._waiting.extend([*cells, *[None] * jobs])
         with ThreadPoolExecutor(jobs) as pool:
@@ -112,6 +122,9 @@ class _Workers:
                 while not self.stop.is_set() and (cell := self._waiting.popleft()):
                     if summary := self._attempt(cell):
                         self._ended.put((cell, summary))
+        except BaseException:
+            self.stop.set()  # Such as a full disk, which the other cells would meet too.
+            raise
         finally:
             self._ended.put(None)
 

@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ import testbed
 from testbed.core.errors import InputError
 from testbed.core.settings import explain
 from testbed.experiment import provenance
+from testbed.experiment.refusals import refuse_impossible
+from testbed.experiment.sweep.data import Data, places_of
 from testbed.experiment.sweep.values import MAX_RUNS, column_value, expand
 from testbed.scenario import Draft, Scenario
 from testbed.scenario.study import Sweep
@@ -34,8 +36,16 @@ class Cell:
     case: str | None
     repeat: int
     inputs: dict[str, Any]
-    folder: str
-    """Relative. It ends in a hash of all that the result depends on, so none is reused stale."""
+    name: str
+    fingerprint: str
+    """Of the scenario, its inputs and the software."""
+    data: str
+    """The digest of all else that it may read."""
+
+    @cached_property
+    def folder(self) -> str:
+        """Relative. It ends in a hash of all that the result depends on, so none is stale."""
+        return f"{self.name}_{_digest([self.fingerprint, self.data])[:12]}"
 
     @property
     def label(self) -> str:
@@ -49,12 +59,31 @@ class Plan:
     cells: list[Cell]
     document: dict[str, Any]
     """The resolved scenario, which plans the same cells again from any folder."""
+    data: list[Data]
 
     @property
     def default_folder(self) -> Path:
         """The same for the same grid, however many repeats, so that the command resumes."""
         grid = [cell.scenario.written() for cell in self.cells if not cell.repeat]
         return Path("results", f"{_safe_name(self.name)}-sweep-{_digest(grid)[:8]}")
+
+    def left_behind(self) -> list[Path]:
+        """The files in the apps' folders that do not go to another machine."""
+        apps = {cell.scenario.app.folder: cell.scenario.app for cell in self.cells}
+        own = [app for app in apps.values() if not app.bundled]
+        going = {str(file) for app in own for file in provenance.app_files(app)}
+        inside = tuple(f"{app.folder}/" for app in own)
+        files = {file for data in self.data for file in data.files if file.startswith(inside)}
+        return sorted(map(Path, files - going))
+
+    def without_those_files(self) -> "Plan":
+        """Its runs never stand for those that could read them."""
+        cells = [replace(cell, fingerprint=f"{cell.fingerprint} away") for cell in self.cells]
+        return replace(self, cells=cells)
+
+    def with_data_known_as(self, earlier: Mapping[str, str]) -> "Plan":
+        cells = [replace(cell, data=earlier.get(cell.data, cell.data)) for cell in self.cells]
+        return replace(self, cells=cells)
 
 
 def plan_sweep(
@@ -70,9 +99,15 @@ def plan_sweep(
     grid = _joined_grid(draft, sets, vary, cases, repeats)
     draft = replace(draft, document={k: v for k, v in draft.document.items() if k != "sweep"})
     points = list(_points(draft, grid, sets))
-    cells = [cell for point in points for cell in _repeated(*point, grid.repeats)]
+    places = [places_of(scenario) for _, scenario, _, _ in points]
+    data = {each: Data(each) for each in set(places)}
+    cells = [
+        cell
+        for point, each in zip(points, places, strict=True)
+        for cell in _repeated(*point, data[each], grid.repeats)
+    ]
     _refuse_twins(cells)
-    return Plan(draft.name, grid, cells, _document(draft, grid, cells))
+    return Plan(draft.name, grid, cells, _document(draft, grid, cells), list(data.values()))
 
 
 def _joined_grid(
@@ -137,6 +172,7 @@ def _points(
             for key in sorted(changes, key=lambda key: key.count(".")):
                 point = point.with_value(key, changes[key])
             scenario = point.resolve()
+            refuse_impossible(scenario)
         except InputError as error:
             cell = _label(case, values)
             raise InputError(f"{error}\nIn the cell {cell}." if cell else str(error)) from None
@@ -144,23 +180,32 @@ def _points(
 
 
 def _repeated(
-    draft: Draft, first: Scenario, case: str | None, values: dict[str, Any], repeats: int
+    draft: Draft,
+    first: Scenario,
+    case: str | None,
+    values: dict[str, Any],
+    data: Data,
+    repeats: int,
 ) -> Iterator[Cell]:
     """Seeds count up from the scenario's, so that repeats are paired across cells."""
     inputs = provenance.inputs(first)
     name = _safe_name("_".join(str(part) for part in (case, *values.values()) if part is not None))
     for repeat in range(repeats):
-        scenario = draft.with_value("seed", first.seed + repeat).resolve() if repeat else first
-        fingerprint = _digest([case, scenario.written(), inputs, software()])[:12]
-        folder = "_".join(filter(None, (name, f"seed{scenario.seed}", fingerprint)))
-        yield Cell(scenario, values, case, repeat, inputs, folder)
+        try:
+            scenario = draft.with_value("seed", first.seed + repeat).resolve() if repeat else first
+        except InputError as error:
+            cause = f"Repeats count up from `seed`, and repeat {repeat + 1} goes too far"
+            raise InputError(f"{error}\n{cause}. Lower `seed` or `repeats`.") from None
+        fingerprint = _digest([case, scenario.written(), inputs, software()])
+        seeded = "_".join(filter(None, (name, f"seed{scenario.seed}")))
+        yield Cell(scenario, values, case, repeat, inputs, seeded, fingerprint, data.digest)
 
 
 def _refuse_twins(cells: list[Cell]) -> None:
     """One result counted twice would narrow an interval that has not been earned."""
     seen: dict[str, Cell] = {}
     for cell in cells:
-        twin = seen.setdefault(cell.folder.rpartition("_")[2], cell)
+        twin = seen.setdefault(cell.fingerprint, cell)
         if twin is not cell:
             raise InputError(
                 f"The cells {twin.label} and {cell.label} are the same run. Remove one of them."

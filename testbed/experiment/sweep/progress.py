@@ -1,7 +1,7 @@
 """A sweep as the terminal shows it: a line a run, and a bar with the time left."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from testbed.experiment.sweep.plan import Cell
 from testbed.experiment.sweep.store import Store
 from testbed.results import wording
 from testbed.results.progress import plain_console
-from testbed.results.target import falls
+from testbed.scenario.direction import direction_of
 
 
 class SweepProgress:
@@ -35,8 +35,8 @@ class SweepProgress:
         self._task = self._bar.add_task("", total=runs, completed=self._done)
         if store.earlier:
             self._out.print(
-                "The scenario, its inputs or the software differ from those of the last sweep here."
-                f" Its runs stay, and its table is now {store.earlier}."
+                "The scenario, its inputs, its data or the software differ from those of the last"
+                f" sweep here. Its runs stay, and its table is now {store.earlier}."
             )
         self._out.print(
             f"Sweeping {wording.counted(runs, 'run')} into {store.folder}, {where}"
@@ -50,6 +50,15 @@ class SweepProgress:
     def __exit__(self, *_: object) -> None:
         if self._bar.live.is_started:
             self._bar.stop()
+
+    def name_files_left_behind(self, files: Sequence[Path]) -> None:
+        if files:
+            more = f" and {wording.counted(len(files) - 1, 'other file')}" if files[1:] else ""
+            self._out.print(
+                f"The runs cannot read {files[0]}{more}: hidden files and linked data do not go to"
+                " Ray's nodes.",
+                style="yellow",
+            )
 
     def finished(self, cell: Cell, summary: Mapping[str, Any]) -> None:
         self._done += 1
@@ -91,7 +100,7 @@ def _account(summary: Mapping[str, Any]) -> str:
         wording.duration(summary["seconds"]),
         f"{updates['delivered']}/{updates['expected']} updates",
     ]
-    if (name := wording.main_metric(metrics)) and (wording.is_accuracy(name) or falls(name)):
+    if (name := wording.main_metric(metrics)) and direction_of(name):
         parts.append(f"{name} {wording.metric_value(name, metrics[name])}")
     if not summary["fidelity"]["ok"]:
         parts.append("fidelity not ok")

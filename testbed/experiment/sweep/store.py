@@ -15,6 +15,7 @@ import msgspec
 
 from testbed.core.errors import InputError
 from testbed.experiment.folder import refuse_taken, writing
+from testbed.experiment.sweep.data import Data
 from testbed.experiment.sweep.plan import Cell, Plan
 from testbed.results.files import FORMAT, GrowingTable, Row, read_json, replace_file, write_json
 from testbed.scenario import yaml_text
@@ -47,7 +48,9 @@ def open_store(folder: Path, plan: Plan) -> Iterator["Store"]:
 class Store:
     def __init__(self, folder: Path, plan: Plan) -> None:
         self.folder = folder
-        self._plan = plan
+        self._same_data = self._read_same_data()
+        """What the data was before a run added to it, for each digest that it had afterwards."""
+        self.plan = plan = plan.with_data_known_as(self._same_data)
         self.earlier = self._keep_earlier_table()
         """Where the table of a different sweep that was in this folder has gone."""
         self._write_manifest()
@@ -64,7 +67,7 @@ class Store:
         return cell.folder in self._rows
 
     def rows(self) -> list[Row]:
-        return [self._rows[cell.folder] for cell in self._plan.cells if self.holds(cell)]
+        return [self._rows[cell.folder] for cell in self.plan.cells if self.holds(cell)]
 
     def clear(self, cell: Cell) -> None:
         """Removes what a failed or interrupted attempt left, and sets any other aside."""
@@ -78,8 +81,22 @@ class Store:
         self._rows[cell.folder] = _row(cell, summary)
         self._table.append([self._rows[cell.folder]])
 
+    def allow_downloads(self) -> None:
+        """Files that have only been added by now are taken for the first run's own downloads."""
+        for before in self.plan.data:
+            if (now := Data(before.places)).has_only_grown_from(before):
+                self._same_data[now.digest] = self._same_data.get(before.digest, before.digest)
+                self._write_manifest()
+
     def put_in_order(self) -> None:
         self._table.replace(self.rows())
+
+    def _read_same_data(self) -> dict[str, str]:
+        try:
+            manifest = read_json(self.folder / "sweep.json")
+            return msgspec.convert(manifest.get("same_data", {}), dict[str, str])
+        except (FileNotFoundError, msgspec.DecodeError):
+            return {}
 
     def _summary_of(self, cell: Cell) -> dict[str, Any]:
         try:
@@ -95,7 +112,7 @@ class Store:
 
     def _keep_earlier_table(self) -> Path | None:
         manifest = self.folder / "sweep.json"
-        planned = {cell.folder for cell in self._plan.cells}
+        planned = {cell.folder for cell in self.plan.cells}
         try:
             before = {run["folder"] for run in read_json(manifest)["runs"]}
         except FileNotFoundError:
@@ -115,12 +132,13 @@ class Store:
         return self.folder / f"sweep.{number}.csv"
 
     def _write_manifest(self) -> None:
-        plan = self._plan
+        plan = self.plan
         runs = [
             {"folder": cell.folder, "case": cell.case, "values": _cells_of(cell.values)}
             for cell in plan.cells
         ]
-        write_json(self.folder / "sweep.json", {"format": FORMAT, "name": plan.name, "runs": runs})
+        manifest = {"format": FORMAT, "name": plan.name, "runs": runs, "same_data": self._same_data}
+        write_json(self.folder / "sweep.json", manifest)
 
 
 def _cells_of(values: Mapping[str, Any]) -> dict[str, Any]:
