@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+from testbed.core.app_log import log, scoring
 from testbed.core.cache import choose_compile_cache
 
 # Loaded on first use, because the command and the bundled apps import through this package.
@@ -15,7 +16,8 @@ _HOMES = {
     "run": "testbed.api",
     "sweep": "testbed.api",
 }
-__all__ = list(_HOMES)
+__all__ = ["log", "scoring"]
+__all__ += list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

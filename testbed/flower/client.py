@@ -4,19 +4,22 @@ import gc
 import select
 import time
 
+from flwr.app import Message
 from flwr.clientapp import ClientApp
 
 from testbed.core.channel import Channel
-from testbed.core.events.learning import AppOrder, MessageDecoded
+from testbed.core.cpu import waited_for_cpu
+from testbed.core.events.learning import AppOrder, MessageDecoded, NoTraining
 from testbed.core.events.run import Ready
+from testbed.flower.contention import report_wait
 from testbed.flower.identity import assume_identity
 from testbed.flower.loading import load, unload
 from testbed.flower.messages import kind_of
 from testbed.flower.sending import Sender
 from testbed.flower.wire import parcel_to_request, reply_to_parcel
-from testbed.flower.worker import Worker
+from testbed.flower.worker import Worker, error_reply
 from testbed.message.endpoints import ClientEndpoint
-from testbed.message.parcel import Dropped
+from testbed.message.parcel import Dropped, Outgoing
 from testbed.message.settings import MessageSettings
 from testbed.transport.port import Port
 
@@ -48,6 +51,8 @@ class _Client:
         self._uncollected_bytes = 0
         self._context = assume_identity(order)
         self._worker = Worker(order, control, lambda: load(ClientApp, order.app_folder))
+        if not self._worker.trains:
+            control.send(NoTraining())
 
     def answer_next(self) -> None:
         if not (delivery := self._port.receive(0)):
@@ -56,6 +61,7 @@ class _Client:
         if self._refused is not None:  # The server has moved on, whether it has heard or not.
             self._port.cancel(self._refused)
             self._refused = None
+        started, waited = time.perf_counter(), waited_for_cpu()
         try:
             incoming = self._endpoint.unpack(delivery)
         except Dropped as dropped:
@@ -63,8 +69,10 @@ class _Client:
             self._port.send(number, self._endpoint.refuse(dropped).payload, deadline)
             self._refused = number
             return
-        self._control.send(MessageDecoded(number, self._node, "downlink", incoming.codec_seconds))
+        seconds = time.perf_counter() - started
+        self._control.send(MessageDecoded(number, self._node, "downlink", seconds))
         request, envelope = parcel_to_request(incoming.parcel, self._node)
+        report_wait(self._control, self._node, envelope.round, "coding", waited)
         arrays = (array for record in incoming.parcel.records.values() for array in record.values())
         self._uncollected_bytes += sum(array.nbytes for array in arrays)
         del delivery, incoming  # The app has its own copy, and may need the memory.
@@ -72,8 +80,18 @@ class _Client:
         if time.monotonic() >= envelope.deadline:
             return
         if reply := self._worker.handle(request, envelope, self._context):
-            outgoing = self._endpoint.pack(number, reply_to_parcel(reply))
-            self._sender.send(outgoing, number, kind, envelope)
+            waited = waited_for_cpu()
+            outgoing, seconds = self._pack(number, reply, request)
+            report_wait(self._control, self._node, envelope.round, "coding", waited)
+            self._sender.send(outgoing, number, kind, envelope, seconds)
+
+    def _pack(self, number: int, reply: Message, request: Message) -> tuple[Outgoing, float]:
+        """Also returns the seconds that the message layer took."""
+        try:
+            parcel, started = reply_to_parcel(reply), time.perf_counter()
+            return self._endpoint.pack(number, parcel), time.perf_counter() - started
+        except UnicodeEncodeError as error:  # A name or a value that Flower could not send either.
+            return self._pack(number, error_reply(error, request), request)
 
     def collect_garbage(self) -> None:
         """`RecordDict.array_records` makes a cycle, so old models would linger in memory."""

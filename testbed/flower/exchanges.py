@@ -1,22 +1,25 @@
 """The server's open requests. Each ends in a reply, an error, a dead client or its deadline."""
 
-import time
+import heapq
+import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import count
 
 from flwr.app import Error, Message, RecordDict
-from flwr.app.message.message import remove_content_from_message
-from flwr.common.constant import ErrorCode
 
 from testbed.core.channel import Channel
+from testbed.core.cpu import waited_for_cpu
 from testbed.core.events.learning import ReplyMissed
 from testbed.core.events.run import ClientLost
+from testbed.core.nodes import SERVER
 from testbed.core.units import format_seconds
 from testbed.flower.carrier import Carrier, Request
+from testbed.flower.contention import report_wait
 from testbed.flower.identity import client_of
-from testbed.flower.messages import Envelope, kind_of, set_message_id
+from testbed.flower.messages import Envelope, kind_of
 from testbed.flower.metrics import metrics_of
+from testbed.flower.private import ErrorCode, remove_content_from_message, set_message_id
 from testbed.flower.rounds import Rounds
 from testbed.flower.verdict import Verdict
 
@@ -38,41 +41,46 @@ class Exchanges:
         self.changed = rounds.changed
         self._carrier = carrier
         self._rounds = rounds
+        self._now = rounds.now
         self._control = control
         self._verdict = Verdict(rounds)
         self._failure: BaseException | None = None
+        self._finished = False
         self._numbers, self._message_ids = count(1), count(1)
         self._queues: list[deque[Request]] = [deque() for _ in range(clients)]
+        self._open: dict[int, Request] = {}
+        """By message id."""
+        self._deadlines: list[tuple[float, int]] = []
+        """A heap, with message ids. Those of settled requests leave it when they reach its top."""
+        self._waited_before_decoding = 0.0
         self._open_by_kind: Counter[str] = Counter()
         self._open_by_number: Counter[int] = Counter()
         self._unfinished: set[int] = set()
 
     def present(self) -> list[int]:
-        return [client for client in range(self.clients) if client not in self.lost]
+        return list(self._present())
 
     def idle(self) -> bool:
-        return not self._open_by_kind.total()
+        return not self._open
 
     def send(self, messages: list[Message], timeout: float) -> list[Request]:
         with self.changed:
             self._raise_failure()
-            now = time.monotonic()
+            now = self._now()
             requests = [self._enqueue(message, timeout, now) for message in messages]
             for request in requests:
                 if lost := self.lost.get(request.client):
                     self._miss(request, lost.cause, ErrorCode.NODE_UNAVAILABLE)
-            self._dispatch(request.client for request in requests)
+            with self._rounds.working("coding"):
+                self._dispatch(request.client for request in requests)
             return requests
 
     def wait(self, requests: Iterable[Request]) -> None:
         with self.changed:
-            deadline = None
             for request in requests:
                 while request.reply is None and not self._failure:
-                    deadline = deadline or min(r.envelope.deadline for r in self._open_requests())
-                    if not self.changed.wait(deadline - time.monotonic()):
+                    if not self.changed.wait(self._next_deadline() - self._now()):
                         self._expire()
-                        deadline = None
             self._raise_failure()
 
     def poll(self) -> None:
@@ -84,16 +92,22 @@ class Exchanges:
     def finish(self) -> None:
         """The app has returned."""
         with self.changed:
-            for request in self._open_requests():
+            self._raise_failure()
+            self._rounds.finish()
+            self._finished = True
+            for request in list(self._open.values()):
                 self._give_up(request, "the app ended before the reply came")
             self.fail(self._verdict.at_end())
             self._raise_failure()
 
     def find(self, number: int, client: int) -> Request | None:
+        self._waited_before_decoding = waited_for_cpu()
         queue = self._queues[client]
         return queue[0] if queue and queue[0].number == number else None
 
     def replied(self, request: Request, reply: Message) -> None:
+        since = self._waited_before_decoding
+        report_wait(self._control, SERVER, self._rounds.number, "coding", since)
         if reply.has_error():
             reason = reply.error.reason or f"error code {reply.error.code}"
             cause, mark, traceback = reason.partition(_TRACEBACK)
@@ -117,6 +131,7 @@ class Exchanges:
                     self._verdict.failed(request.kind, lost.client, lost.cause)
                 self._give_up(request, lost.cause, ErrorCode.NODE_UNAVAILABLE)
             self._carrier.forget(lost.client)
+            self._rounds.faults = True  # It may be started again before any round.
 
     def regain(self, client: int) -> None:
         with self.changed:
@@ -128,8 +143,12 @@ class Exchanges:
             self._failure = self._failure or error
             self.changed.notify_all()
 
+    def _present(self) -> Iterator[int]:
+        return (client for client in range(self.clients) if client not in self.lost)
+
     def _enqueue(self, message: Message, timeout: float, now: float) -> Request:
-        set_message_id(message, str(next(self._message_ids)))
+        message_id = next(self._message_ids)
+        set_message_id(message, str(message_id))
         metadata = message.metadata
         client, wait = client_of(metadata.dst_node_id), min(metadata.ttl, timeout, LONGEST_WAIT)
         envelope = Envelope(
@@ -146,7 +165,10 @@ class Exchanges:
         stub = remove_content_from_message(message)
         request = Request(client, kind_of(message), envelope, wait, stub, content)
         self._queues[client].append(request)
+        self._open[message_id] = request
+        heapq.heappush(self._deadlines, (envelope.deadline, message_id))
         self._open_by_kind[request.kind] += 1
+        self._rounds.opened(client, request.kind)
         return request
 
     def _dispatch(self, clients: Iterable[int]) -> None:
@@ -166,46 +188,57 @@ class Exchanges:
             self._carrier.send(requests, contents)
 
     def _expire(self) -> None:
-        now = time.monotonic()
-        overdue = [request for request in self._open_requests() if request.envelope.deadline <= now]
-        for request in overdue:
-            request.left_out = True
-            self._give_up(request, f"no reply within {format_seconds(request.wait)}")
-        self._dispatch(request.client for request in overdue)
+        now, clients = self._now(), []
+        while self._next_deadline() <= now:
+            request = self._open[heapq.heappop(self._deadlines)[1]]
+            # Flower answers a message whose time to live ends before the app stops waiting.
+            expired = request.wait == request.stub.metadata.ttl
+            request.left_out = not expired
+            code = ErrorCode.MESSAGE_UNAVAILABLE if expired else ErrorCode.REPLY_MESSAGE_UNAVAILABLE
+            cause = f"no reply within {format_seconds(request.wait)}"
+            self._give_up(request, cause, code, timed_out=True)
+            clients.append(request.client)
+        self._dispatch(clients)
 
-    def _open_requests(self) -> list[Request]:
-        return [request for queue in self._queues for request in queue]
+    def _next_deadline(self) -> float:
+        while self._deadlines and self._deadlines[0][1] not in self._open:
+            heapq.heappop(self._deadlines)
+        return self._deadlines[0][0] if self._deadlines else math.inf
 
     def _give_up(
-        self, request: Request, cause: str, code: int = ErrorCode.REPLY_MESSAGE_UNAVAILABLE
+        self,
+        request: Request,
+        cause: str,
+        code: int = ErrorCode.REPLY_MESSAGE_UNAVAILABLE,
+        timed_out: bool = False,
     ) -> None:
         if request.number:
             self._carrier.abandon(request)
             self._unfinished.add(request.number)
-        self._miss(request, cause, code)
+        self._miss(request, cause, code, timed_out)
 
-    def _miss(self, request: Request, cause: str, code: int) -> None:
-        self._report_missed(request, cause)
+    def _miss(self, request: Request, cause: str, code: int, timed_out: bool = False) -> None:
+        self._report_missed(request, cause, timed_out=timed_out)
         self._settle(request, Message(Error(code, cause), reply_to=request.stub))
 
-    def _report_missed(self, request: Request, cause: str, traceback: str = "") -> None:
-        envelope = request.envelope
-        timed_out = request.left_out and time.monotonic() >= envelope.deadline
-        self._control.send(
-            ReplyMissed(request.client, envelope.round, request.kind, cause, traceback, timed_out)
-        )
+    def _report_missed(
+        self, request: Request, cause: str, traceback: str = "", timed_out: bool = False
+    ) -> None:
+        which = (request.client, request.envelope.round, request.kind)
+        self._control.send(ReplyMissed(*which, cause, traceback, timed_out, self._finished))
 
     def _settle(self, request: Request, reply: Message) -> None:
         set_message_id(reply, f"{request.envelope.message_id}-reply")
         request.reply, request.content = reply, None
         self._queues[request.client].remove(request)
+        del self._open[int(request.envelope.message_id)]
         metrics = metrics_of(reply) if reply.has_content() else None
-        self._rounds.settled(request.client, request.kind, metrics)
+        self._rounds.settled(request.client, request.kind, request.envelope.round, metrics)
         if request.number:
             self._release(request.number)
         self._open_by_kind[request.kind] -= 1
         if not self._open_by_kind[request.kind]:
-            self.fail(self._verdict.after_exchange(request.kind, self.present()))
+            self.fail(self._verdict.after_exchange(request.kind, self._present()))
         self.changed.notify_all()
 
     def _release(self, number: int) -> None:

@@ -5,14 +5,14 @@ import sys
 from collections.abc import Iterable
 
 from flwr.app import ArrayRecord, Message, RecordDict
-from flwr.proto.node_pb2 import NodeInfo
+from flwr.common import MessageTypeLegacy
 from flwr.serverapp import Grid
-from flwr.supercore.run import Run
 
 from testbed.flower.carrier import Request
 from testbed.flower.exchanges import Exchanges
 from testbed.flower.identity import RUN_ID, client_of, node_id_of
-from testbed.flower.messages import kind_of
+from testbed.flower.messages import group_of, kind_of, no_such_message
+from testbed.flower.private import NodeInfo, Run
 from testbed.flower.quorum import Quorum
 from testbed.flower.rounds import Rounds
 from testbed.flower.weighting import reweigh
@@ -62,7 +62,7 @@ class LinkGrid(Grid):
         return [NodeInfo(node_id=node_id_of(client)) for client in clients]
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
-        requests = self._send(list(messages), None)
+        requests = self._send(self._addressed(messages), None)
         pushed = {request.envelope.message_id: request for request in requests}
         self._pushed |= pushed
         return list(pushed)
@@ -72,7 +72,9 @@ class LinkGrid(Grid):
         self._exchanges.poll()
         replies = []
         for message_id in dict.fromkeys(message_ids):
-            if (request := self._pushed.get(message_id)) and request.reply:
+            if not (request := self._pushed.get(message_id)):
+                replies.append(no_such_message(message_id))
+            elif request.reply:
                 replies.append(request.reply)
                 del self._pushed[message_id]
         return replies
@@ -80,11 +82,10 @@ class LinkGrid(Grid):
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> list[Message]:
-        """Late replies are left out, as in Flower, unless that would leave none."""
-        requests = self.exchange(list(messages), timeout)
+        """As in Flower, late replies are left out, and a message past its TTL gets an error."""
+        requests = self.exchange(self._addressed(messages), timeout)
         requests.sort(key=lambda request: request.client)
-        timely = [request for request in requests if not request.left_out]
-        return [request.reply for request in timely or requests if request.reply]
+        return [request.reply for request in requests if request.reply and _is_answered(request)]
 
     def exchange(self, messages: list[Message], timeout: float | None) -> list[Request]:
         """The settled request of each message, in their order."""
@@ -94,18 +95,32 @@ class LinkGrid(Grid):
             reweigh(self._weighting, messages, requests)
         return requests
 
+    def _addressed(self, messages: Iterable[Message]) -> list[Message]:
+        """Flower's simulation, too, gives a message for an unknown node no id and no reply."""
+        known = []
+        for message in messages:
+            node_id = message.metadata.dst_node_id
+            if client_of(node_id) in range(self._exchanges.clients):
+                known.append(message)
+            else:
+                text = f"There is no node {node_id}, so the message for it was dropped."
+                self._rounds.notice("node", f"{text} Take ids from grid.get_node_ids().")
+        return known
+
     def _send(self, messages: list[Message], timeout: float | None) -> list[Request]:
-        for node_id in {message.metadata.dst_node_id for message in messages}:
-            if client_of(node_id) not in range(self._exchanges.clients):
-                raise ValueError(f"There is no node {node_id}. Take ids from grid.get_node_ids().")
         self.quorum.moved_on()
         limits = [limit for limit in (timeout, self._round_timeout) if limit is not None]
+        training = [message for message in messages if kind_of(message) == "train"]
         with self._rounds.changed:
             if messages and not self._rounds.announced:
                 self._rounds.saw_model(_model_in(messages[0]))
-            if updates := sum(kind_of(message) == "train" for message in messages):
-                self._rounds.asked_for_updates(updates)
+                self._rounds.sending(bool(training), group_of(training or messages))
             return self._exchanges.send(messages, min(limits, default=math.inf))
+
+
+def _is_answered(request: Request) -> bool:
+    """Flower asks for a first model with no time-out, and counts on a reply or an error."""
+    return not request.left_out or request.envelope.message_type == MessageTypeLegacy.GET_PARAMETERS
 
 
 def _model_in(message: Message) -> ArrayRecord | None:

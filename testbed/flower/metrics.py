@@ -1,30 +1,53 @@
 """Numbers for the results, from the records of either API style."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Any
 
 from flwr.app import ConfigRecord, Message, MetricRecord
 
 WEIGHT = "num-examples"
-LONGEST_LIST = 100
+MOST_NUMBERS = 100
 _LEGACY_WEIGHT = "num_examples"
 _LEGACY_RECORDS = ("fitres.metrics", "evaluateres.metrics")
 
 
 def numbers_in(values: Mapping[str, Any] | None, prefix: str = "") -> dict[str, float]:
-    """Text is left out, and a list gives a name for each position: `recall.0`, `recall.1`."""
-    numbers = {}
-    for name, value in (values or {}).items():
-        if getattr(value, "shape", None) == ():  # A NumPy scalar, or a tensor of one value.
-            value = value.item()
-        if isinstance(value, Real):
-            numbers[f"{prefix}{name}"] = float(value)
-        elif isinstance(value, list) and len(value) <= LONGEST_LIST:
-            positions = {str(position): item for position, item in enumerate(value)}
-            numbers |= numbers_in(positions, f"{prefix}{name}.")
-    return numbers
+    """Lists and arrays give `recall.0`, `recall.1`, and mappings `recall.cat`. Text is left out."""
+    return {
+        column: number
+        for name, value in (values or {}).items()
+        if _size(value) <= MOST_NUMBERS
+        for column, number in _flat(f"{prefix}{name}", value)
+    }
+
+
+def oversized(values: Mapping[str, Any] | None) -> list[str]:
+    """The names that `numbers_in` leaves out for their size."""
+    return [name for name, value in (values or {}).items() if _size(value) > MOST_NUMBERS]
+
+
+def _flat(name: str, value: Any) -> Iterator[tuple[str, float]]:
+    if hasattr(value, "tolist"):  # NumPy's and torch's arrays and scalars.
+        value = value.tolist()
+    if isinstance(value, Real):
+        yield name, float(value)
+    for key, item in _parts(value):
+        yield from _flat(f"{name}.{key}", item)
+
+
+def _size(value: Any) -> int:
+    if hasattr(value, "tolist") and hasattr(value, "shape"):
+        return math.prod(value.shape)
+    return int(isinstance(value, Real)) + sum(_size(item) for _, item in _parts(value))
+
+
+def _parts(value: Any) -> Iterable[tuple[object, Any]]:
+    if isinstance(value, Mapping):
+        return value.items()
+    return enumerate(value) if isinstance(value, list | tuple) else ()
 
 
 def metrics_of(reply: Message) -> dict[str, float]:

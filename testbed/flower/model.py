@@ -34,6 +34,10 @@ def save(model: ArrayRecord, file: Path) -> str:
     """Returns the model's hash."""
     arrays = values_of(model)
     unfinished = file.with_suffix(".part")
-    save_file(arrays, unfinished, metadata={"testbed_format": MODEL_FORMAT})
-    unfinished.replace(file)
-    return sha256_of(arrays)
+    try:
+        save_file(arrays, unfinished, metadata={"testbed_format": MODEL_FORMAT})
+        sha256 = sha256_of(arrays)
+        unfinished.replace(file)
+    finally:
+        unfinished.unlink(missing_ok=True)
+    return sha256

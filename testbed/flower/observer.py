@@ -7,12 +7,12 @@ from typing import Any
 
 from flwr.app import ArrayRecord
 from flwr.common import Parameters
-from flwr.compat.common.recorddict_compat import parameters_to_arrayrecord
 from flwr.server import Server
 from flwr.server.strategy import Strategy as LegacyStrategy
 from flwr.server.workflow import DefaultWorkflow
 from flwr.serverapp.strategy import Result, Strategy
 
+from testbed.flower.private import recorddict_compat
 from testbed.flower.rounds import Rounds
 from testbed.flower.watching import Call, watch
 
@@ -60,7 +60,8 @@ class _Current:
     def _reporting(self, evaluate_fn: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(evaluate_fn)
         def evaluate(*args: Any, **kwargs: Any) -> Any:
-            metrics = evaluate_fn(*args, **kwargs)
+            with self._rounds.scoring():
+                metrics = evaluate_fn(*args, **kwargs)
             self._rounds.saw_model(Call(evaluate_fn, args, kwargs).first(ArrayRecord))
             if hasattr(metrics, "items"):
                 self._rounds.report("server.", metrics)
@@ -74,7 +75,9 @@ class _Current:
         return call()
 
     def aggregate_train(self, call: Call) -> Any:
-        match result := call():
+        with self._rounds.working("aggregation"):
+            result = call()
+        match result:
             case (arrays, metrics):
                 self._rounds.saw_model(arrays)
                 self._rounds.report("train.", metrics)
@@ -103,7 +106,8 @@ class _Legacy:
         return instructions
 
     def aggregate_fit(self, call: Call) -> Any:
-        parameters, metrics = result = call()
+        with self._rounds.working("aggregation"):
+            parameters, metrics = result = call()
         self._saw(parameters)
         self._rounds.report("train.", metrics)
         return result
@@ -112,8 +116,9 @@ class _Legacy:
         return self._report_loss("evaluate.", call())
 
     def evaluate(self, call: Call) -> Any:
-        self._saw(call.first(Parameters))
-        return self._report_loss("server.", call())
+        with self._rounds.scoring():
+            self._saw(call.first(Parameters))
+            return self._report_loss("server.", call())
 
     def _report_loss(self, prefix: str, result: Any) -> Any:
         if result:
@@ -122,4 +127,5 @@ class _Legacy:
 
     def _saw(self, parameters: object) -> None:
         if isinstance(parameters, Parameters) and parameters.tensors:
-            self._rounds.saw_model(parameters_to_arrayrecord(parameters, keep_input=True))
+            model = recorddict_compat.parameters_to_arrayrecord(parameters, keep_input=True)
+            self._rounds.saw_model(model)

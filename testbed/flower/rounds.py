@@ -3,27 +3,42 @@
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from flwr.app import ArrayRecord
 
 from testbed.core.channel import Channel
-from testbed.core.events.learning import InitialMetrics, Notice, RoundEnded, RoundStarting
-from testbed.flower.metrics import numbers_in, weighted_mean
+from testbed.core.cpu import waited_for_cpu
+from testbed.core.events.learning import (
+    InitialMetrics,
+    LateMetrics,
+    Notice,
+    RoundEnded,
+    RoundStarting,
+    StaleUpdate,
+)
+from testbed.core.nodes import SERVER
+from testbed.flower.contention import report_wait
+from testbed.flower.metrics import MOST_NUMBERS, numbers_in, oversized, weighted_mean
 from testbed.flower.model import spoiled_array
+from testbed.flower.stopwatch import Activity, Stopwatch
 
 
 @dataclass
 class _Round:
-    label: object
-    """What the strategy calls it. None: a training exchange started it."""
+    label: object = None
+    """What the strategy calls it. None: an exchange started it."""
+    group: int | None = None
+    """The `group_id` that named it."""
     started_at: float = 0.0
-    train_seconds: float = 0.0
     sampled: int = 0
     expected: int = 0
     delivered: int = 0
+    awaited: Counter[int] = field(default_factory=Counter)
+    """For each client, the open training requests that this round made."""
     replies: dict[str, list[tuple[int, dict[str, float]]]] = field(
         default_factory=lambda: defaultdict(list)
     )
@@ -32,28 +47,40 @@ class _Round:
     def metrics(self) -> dict[str, float]:
         """The mean of the clients' replies, unless the strategy has aggregated them itself."""
         metrics: dict[str, float] = {}
-        for kind in ("train", "evaluate"):
+        for kind in ("train", "evaluate") if self.expected else ("train", "evaluate", "query"):
             replies = sorted(self.replies[kind], key=lambda reply: reply[0])
             metrics |= numbers_in(weighted_mean(values for _, values in replies), f"{kind}.")
         return metrics | self.reported
 
 
 class Rounds:
-    """A strategy announces its rounds. Without one, each training exchange starts a round."""
+    """A strategy announces its rounds. Without one, the app's messages start them."""
 
-    def __init__(self, control: Channel, extra_metrics: Callable[[int], dict[str, float]]) -> None:
+    def __init__(
+        self,
+        control: Channel,
+        extra_metrics: Callable[[int], dict[str, float]],
+        now: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.now = now
         self.changed = threading.Condition()
         """Guards all of the server's state, and wakes those who wait for any of it."""
         self.number = 0
         self.paused = True
         """The experiment has its turn: it reads counters, and kills or starts clients."""
+        self.faults = True
+        """Whether that turn may change which clients are up."""
+        self.clients_train = True
         self.model: ArrayRecord | None = None
         self.model_is_current = True
         self._control = control
         self._extra_metrics = extra_metrics
+        self._watch = Stopwatch(now)
         self._round: _Round | None = None
-        self._open_updates = 0
-        self._training_since = 0.0
+        self._prelude: _Round | None = None
+        """The exchanges before round 1."""
+        self._initial_metrics: dict[str, float] = {}
+        self._most_open_updates = 0
         self._turns: Counter[tuple[int, str]] = Counter()
         self._noticed: set[str] = set()
 
@@ -66,39 +93,45 @@ class Rounds:
         with self.changed:
             self.changed.wait_for(lambda: not self.paused)
 
-    def begin(self, label: object = None) -> None:
+    def begin(self, label: object) -> None:
+        """A strategy starts a round."""
         with self.changed:
-            self.await_turn()
-            if self._round and label is not None and label == self._round.label:
-                return
-            self.end()
-            self.number += 1
-            self._turns.clear()
-            self._round = _Round(label)  # An asynchronous reply may come during the pause.
-            self.paused = True
-            self._control.send(RoundStarting(self.number))
-            self.await_turn()
-            self._round.started_at = self._training_since = time.monotonic()
+            if not self._round or label != self._round.label:
+                self._begin(_Round(label), self.number + 1)
 
     def end(self) -> None:
         with self.changed:
             if not (ended := self._round):
                 return
-            now = time.monotonic()
-            self._count_training(0)
-            self._round = None
-            self._look_for_nan()
+            with self._during("pause"):
+                self._look_for_nan()
+            lap, self._round = self._watch.split(), None
             self._control.send(
                 RoundEnded(
                     round=self.number,
                     started_at=ended.started_at,
-                    seconds=now - ended.started_at,
-                    train_seconds=ended.train_seconds,
                     updates_expected=max(ended.expected, ended.sampled),
                     updates_delivered=ended.delivered,
+                    updates_open=self._watch.open_updates,
+                    awaited=tuple(ended.awaited.elements()),
                     metrics=ended.metrics() | self._extra_metrics(self.number),
+                    **asdict(lap),
                 )
             )
+
+    def finish(self) -> None:
+        """The app has returned."""
+        with self.changed:
+            if self._prelude and not self.number:
+                self._round, self.number = self._prelude, 1
+                self._round.reported = self._initial_metrics
+                self.notice(
+                    "prelude",
+                    "The app never trained, so all of it counts as one round, in which no fault, "
+                    "schedule or trace began. Take the train function out of the ClientApp to make "
+                    "each exchange a round.",
+                )
+            self.end()
 
     @property
     def announced(self) -> bool:
@@ -114,29 +147,70 @@ class Rounds:
         if self._round:
             self._round.sampled = clients
 
-    def asked_for_updates(self, count: int) -> None:
-        if not self.announced:
-            self.begin()
-        assert self._round
-        self._round.expected += count
-        self._count_training(count)
+    def sending(self, trains: bool, group: int | None) -> None:
+        """The app is about to send messages, which may start a round."""
+        if self.announced:
+            return
+        if trains or not self.clients_train:
+            self._follow(group)
+        elif not self.number and not self._prelude:
+            self._prelude = _Round(started_at=self.now())
+            self._watch.split()
 
-    def settled(self, client: int, kind: str, metrics: dict[str, float] | None) -> None:
-        """A request has its reply, or with no metrics, will not get one."""
+    def opened(self, client: int, kind: str) -> None:
+        self._watch.count(1, kind == "train")
+        if kind == "train" and self._round:
+            self._round.expected += 1
+            self._round.awaited[client] += 1
+            self._most_open_updates = max(self._most_open_updates, self._watch.open_updates)
+
+    def settled(self, client: int, kind: str, round: int, metrics: dict[str, float] | None) -> None:
+        """A request of that round has its reply, or with no metrics, will not get one."""
+        self._watch.count(-1, -(kind == "train"))
+        if not (current := self._round if self.number else self._prelude):
+            return
+        if kind == "train" and round == self.number:
+            current.awaited[client] -= 1
+        if metrics is None or (kind != "train" and self.number and not round):
+            return
+        current.replies[kind].append((client, metrics))
         if kind == "train":
-            self._count_training(-1)
-        if self._round and metrics is not None:
-            self._round.replies[kind].append((client, metrics))
-            if kind == "train":
-                self._round.delivered += 1
-                self.model_is_current = self.announced
+            current.delivered += 1
+            self.model_is_current = self.announced
+            if round != self.number:
+                self._control.send(StaleUpdate(client, round))
 
     def report(self, prefix: str, values: Mapping[str, Any] | None) -> None:
-        metrics = numbers_in(values, prefix)
-        if self._round:
-            self._round.reported |= metrics
-        elif metrics and not self.number:
-            self._control.send(InitialMetrics(metrics))
+        metrics = self._numbers_in(values, prefix)
+        with self.changed:
+            if self._round:
+                self._round.reported |= metrics
+            elif metrics and not self.number:
+                self._initial_metrics |= metrics
+                self._control.send(InitialMetrics(self._initial_metrics))
+
+    def log(self, values: Mapping[str, object]) -> None:
+        """Takes `testbed.log`. After a strategy has returned, its last round is the current one."""
+        metrics = {}
+        for name, value in values.items():
+            if isinstance(value, ArrayRecord):
+                self.saw_model(value)
+            else:
+                metrics[name] = value
+        if self.number and not self._round:
+            self._control.send(LateMetrics(self.number, self._numbers_in(metrics, "server.")))
+        else:
+            self.report("server.", metrics)
+
+    def scoring(self) -> AbstractContextManager[None]:
+        return self._during("scoring")
+
+    @contextmanager
+    def working(self, part: str) -> Iterator[None]:
+        """The server computes, and a busy machine may slow it."""
+        waited = waited_for_cpu()
+        yield
+        report_wait(self._control, SERVER, self.number, part, waited)
 
     def saw_model(self, model: ArrayRecord | None) -> None:
         if model:
@@ -149,12 +223,52 @@ class Rounds:
             self._noticed.add(topic)
             self._control.send(Notice(self.number, text))
 
-    def _count_training(self, change: int) -> None:
-        now = time.monotonic()
-        if self._round and self._round.started_at and self._open_updates:
-            self._round.train_seconds += now - self._training_since
-        self._training_since = now
-        self._open_updates += change
+    def _follow(self, group: int | None) -> None:
+        """Starts the round that a `group_id` names, or with none, the next."""
+        present = self._round.group if self._round else None
+        if group is None:
+            self._begin(_Round(), self.number + 1)
+        elif present is None or (group < present and not self._watch.open_updates):
+            # The app may count from 0, or start a second count.
+            self._begin(_Round(group=group), max(group, self.number + 1))
+        elif group > present:
+            # Several aggregations may pass between two sends, but each takes an update.
+            each_happened = group - present <= self._most_open_updates
+            offset = self.number - present
+            for named in range(present + 1 if each_happened else group, group + 1):
+                self._begin(_Round(group=named), named + offset)
+
+    def _begin(self, starting: _Round, number: int) -> None:
+        first = not self.number
+        with self._during("pause"):
+            self.await_turn()
+            self.end()
+            self.number, self._round = number, starting  # A reply may come during the pause.
+            self._turns.clear()
+            self.paused = True
+            self._control.send(RoundStarting(number))
+            # Clients at work would not wait with the server, so it waits only if it must.
+            if first or self.faults or not self._watch.open_requests:
+                self.await_turn()
+        if first:
+            self._watch.split()
+        starting.started_at = self.now() - self._watch.read().seconds
+
+    @contextmanager
+    def _during(self, activity: Activity) -> Iterator[None]:
+        with self.changed:
+            self._watch.enter(activity)
+        try:
+            yield
+        finally:
+            with self.changed:
+                self._watch.leave(activity)
+
+    def _numbers_in(self, values: Mapping[str, Any] | None, prefix: str) -> dict[str, float]:
+        for name in oversized(values):
+            text = f"{prefix}{name} has more than {MOST_NUMBERS} values, so it gets no columns."
+            self.notice(text, text)
+        return numbers_in(values, prefix)
 
     def _look_for_nan(self) -> None:
         if self.model and "nan" not in self._noticed and (name := spoiled_array(self.model)):

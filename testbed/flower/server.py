@@ -2,6 +2,7 @@
 
 import os
 import threading
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,10 +10,11 @@ from flwr.app import Context
 from flwr.serverapp import ServerApp
 
 from testbed.apps.common.errors import AppInputError
+from testbed.core import app_log
 from testbed.core.channel import Channel, ChannelClosed
 from testbed.core.errors import InputError
-from testbed.core.events.learning import AppFinished, AppOrder, Proceed
-from testbed.core.events.run import ClientBack, ClientLost, Ready
+from testbed.core.events.learning import AppFinished, AppOrder, NoTraining, Proceed
+from testbed.core.events.run import ClientBack, ClientLost, ModelSaved, ModelSaving, Ready, Stop
 from testbed.core.nodes import SERVER
 from testbed.flower import legacy, model
 from testbed.flower.carrier import Carrier
@@ -39,22 +41,37 @@ def main(order: AppOrder, fds: list[int], control: Channel) -> None:
 def serve(order: AppOrder, carrier: Carrier, context: Context, control: Channel) -> None:
     """Loads the ServerApp and runs it to its end."""
     rounds = Rounds(control, carrier.round_metrics)
+    rounds.faults = order.faults
+    ending = _Ending(rounds, Path(order.model_file), control)
     exchanges = Exchanges(carrier, rounds, order.clients, control)
     weighted = MessageSettings.model_validate(order.messages).weighting == "arrival"
     grid = LinkGrid(
-        exchanges, rounds, order.round_timeout, ArrivalWeighting() if weighted else None
+        exchanges, rounds, order.round_timeout, ArrivalWeighting(control.send) if weighted else None
     )
     # Before the import, which may bind Flower's functions to names of the app's own.
     observe(rounds)
+    app_log.listener = rounds
     legacy.adapt(grid)
     grid.quorum.replace_sampling()
     with Seeder(order.seed, SERVER, order.threads).importing():
         app = load(ServerApp, order.app_folder)
 
-    _in_background(lambda: _follow(control, rounds, exchanges), exchanges)
+    _in_background(lambda: _follow(control, rounds, exchanges, ending), exchanges)
     _in_background(lambda: carrier.listen(exchanges), exchanges)
     control.send(Ready())
     rounds.await_turn()
+    try:
+        _run(app, grid, context)
+        exchanges.finish()
+    except BaseException:
+        ending.break_off()
+        raise
+    ending.complete()
+    unload()
+    control.send(AppFinished())
+
+
+def _run(app: ServerApp, grid: LinkGrid, context: Context) -> None:
     try:
         app(grid, context)
     except AppInputError as error:
@@ -62,26 +79,47 @@ def serve(order: AppOrder, carrier: Carrier, context: Context, control: Channel)
     except SystemExit as request:
         if request.code:
             raise
-    exchanges.finish()
-    rounds.end()
-    model_sha256 = _save_model(rounds, Path(order.model_file))
-    unload()
-    control.send(AppFinished(model_sha256))
 
 
-def _save_model(rounds: Rounds, file: Path) -> str | None:
-    if not rounds.model:
-        return None
-    if not rounds.model_is_current:
-        rounds.notice(
-            "model",
-            f"{file.name} is the last model that was sent, without the last updates. With no "
-            "strategy, only a model that goes out to clients can be seen.",
-        )
-    return model.save(rounds.model, file)
+class _Ending:
+    """Saves the model once, in whichever thread ends the run.
+
+    It never takes the rounds' lock, which a busy app may hold for long.
+    """
+
+    def __init__(self, rounds: Rounds, file: Path, control: Channel) -> None:
+        self.completed = False
+        self._rounds = rounds
+        self._file = file
+        self._control = control
+        self._saving = threading.Lock()
+        self._saved = False
+
+    def complete(self) -> None:
+        self._save()
+        self.completed = True
+
+    def break_off(self) -> None:
+        try:
+            self._save()
+        except Exception:  # A full disk must not hide why the run ended.
+            traceback.print_exc()
+
+    def _save(self) -> None:
+        with self._saving:
+            if not self._saved and (latest := self._rounds.model):
+                if not self._rounds.model_is_current:
+                    self._rounds.notice(
+                        "model",
+                        f"{self._file.name} is the last model that was sent, without the last "
+                        "updates. Pass the final one to `testbed.log(model=arrays)`.",
+                    )
+                self._control.send(ModelSaving(latest.count_bytes()))
+                self._control.send(ModelSaved(model.save(latest, self._file)))
+                self._saved = True
 
 
-def _follow(control: Channel, rounds: Rounds, exchanges: Exchanges) -> None:
+def _follow(control: Channel, rounds: Rounds, exchanges: Exchanges, ending: _Ending) -> None:
     while True:
         match control.receive():
             case Proceed():
@@ -90,6 +128,11 @@ def _follow(control: Channel, rounds: Rounds, exchanges: Exchanges) -> None:
                 exchanges.lose(lost)
             case ClientBack(client):
                 exchanges.regain(client)
+            case NoTraining():
+                rounds.clients_train = False
+            case Stop() if not ending.completed:
+                ending.break_off()
+                os._exit(0)
 
 
 def _in_background(work: Callable[[], None], exchanges: Exchanges) -> None:

@@ -1,11 +1,17 @@
 """What each client did in each round, and why its update did not count, if it did not."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from testbed.core.events.learning import ClientWorked, MessageSent, ReplyMissed
+from testbed.core.events.learning import (
+    ClientWorked,
+    MessageSent,
+    ReplyMissed,
+    RoundEnded,
+    StaleUpdate,
+)
 from testbed.results.files import Row
 from testbed.results.shelf import Shelf
 from testbed.results.transfers import microseconds
@@ -21,11 +27,17 @@ class _Turn:
     """The kind of each request."""
     work: list[ClientWorked] = field(default_factory=list)
     missed: list[ReplyMissed] = field(default_factory=list)
+    unfinished: list[str] = field(default_factory=list)
+    """The kind of each request that was under way when the app returned."""
     absence: str = ""
+    awaited: int = 0
+    """Updates that were open as the round ended, less those that have arrived since."""
 
     def update(self, round_finished: bool) -> str:
         if any(miss.kind == "train" for miss in self.missed):
             return "lost"
+        if self.awaited > 0:
+            return "unfinished"
         if "train" not in self.asked:
             return "absent" if self.absence else "not asked"
         return "delivered" if round_finished else "unfinished"
@@ -60,25 +72,32 @@ class Clients:
         self.absent: dict[int, str] = {}
         """The clients that have no process now, with the cause."""
 
-    def add(self, event: MessageSent | ClientWorked | ReplyMissed) -> None:
+    def add(self, event: MessageSent | ClientWorked | ReplyMissed | StaleUpdate) -> None:
         turn = self.shelf.edit(event.round)[event.client]
         match event:
             case MessageSent(direction="downlink"):
                 turn.asked.append(event.kind)
             case ClientWorked():
                 turn.work.append(event)
+            case ReplyMissed(unfinished=True):
+                turn.unfinished.append(event.kind)
             case ReplyMissed():
                 turn.missed.append(event)
+            case StaleUpdate():
+                turn.awaited -= 1
 
-    def note_absences(self, round: int) -> None:
+    def end_round(self, ended: RoundEnded) -> None:
+        turns = self.shelf.edit(ended.round)
         for client, cause in self.absent.items():
-            self.shelf.edit(round)[client].absence = cause
+            turns[client].absence = cause
+        for client in ended.awaited:
+            turns[client].awaited += 1
 
     def replies(self, round: int, kind: str) -> tuple[int, int]:
         """How many replies of a kind were expected, and how many of them came."""
         expected = delivered = 0
         for turn in self.shelf.read(round).values():
-            missed = Counter(miss.kind for miss in turn.missed)[kind]
+            missed = [*(miss.kind for miss in turn.missed), *turn.unfinished].count(kind)
             asked = max(turn.asked.count(kind), missed)
             expected += asked
             delivered += asked - missed
@@ -89,12 +108,12 @@ class Clients:
         return sum(miss.timed_out for turn in turns for miss in turn.missed)
 
     def missed_any(self, round: int) -> bool:
-        return any(turn.missed for turn in self.shelf.read(round).values())
+        return any(turn.missed or turn.unfinished for turn in self.shelf.read(round).values())
 
     def rows(self, round: int, finished: bool = True) -> list[Row]:
-        turns, idle = self.shelf.read(round), _Turn()
+        turns, idle = self.shelf.read(round), _Turn().row(finished)
         return [
             {"round": round, "client": client, "group": group}
-            | dict(turns.get(client, idle).row(finished))
+            | dict(turns[client].row(finished) if client in turns else idle)
             for client, group in enumerate(self._groups)
         ]

@@ -1,14 +1,16 @@
 """The verdict on whether a run's figures came from the link and devices that were described."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from testbed.core.events import Event
-from testbed.core.events.learning import ClientWorked, MessageSent, RoundEnded
-from testbed.core.events.link import LinkMeasured
+from testbed.core.events.learning import ClientWorked, CpuWaited, MessageSent, RoundEnded
+from testbed.core.events.link import LinkMeasured, StartClock
 from testbed.core.events.transport import ModemAccount
 from testbed.core.nodes import name_of
+from testbed.results import wording
+from testbed.results.contention import Contention
 
 _TOLERATED_OVERRUN_SHARE = 0.02
 _TOLERATED_OVERRUN_SECONDS = 0.01
@@ -18,6 +20,7 @@ _STARVED = 0.5
 _STARVED_ENOUGH_TO_SLOW_ROUNDS = 0.25
 _NOTICEABLE_SHARE_OF_ROUNDS = 0.1
 _NOTICEABLE_SECONDS = 0.25
+_NOTABLE_SHARE_OF_WAITS = 0.1
 _NAMES_SHOWN = 3
 _UNCHECKED = "The run ended before the emulator gave its account, so the link is unchecked."
 
@@ -25,7 +28,11 @@ _UNCHECKED = "The run ended before the emulator gave its account, so the link is
 class Fidelity:
     """A sink. The air judges the link itself; this adds the clients and the modems."""
 
-    def __init__(self) -> None:
+    def __init__(self, limited: Container[int] = ()) -> None:
+        """`limited` are the clients whose CPU time the scenario caps."""
+        self._limited = limited
+        self._contention = Contention(limited)
+        self._held_seconds = 0.0
         self._link: LinkMeasured | None = None
         self._link_was_used = False
         self._round_seconds = 0.0
@@ -39,8 +46,14 @@ class Fidelity:
                 self._link = event
             case MessageSent():
                 self._link_was_used = True
+            case StartClock():  # What waited before round 1 slowed no round.
+                self._contention = Contention(self._limited)
             case RoundEnded():
                 self._round_seconds += event.seconds
+                self._held_seconds += event.held_seconds
+                self._contention.close(event)
+            case CpuWaited():
+                self._contention.add(event)
             case ModemAccount():
                 self._modems.append(event)
             case ClientWorked() if _is_overrun(event):
@@ -53,7 +66,7 @@ class Fidelity:
         """`links` has a row for each client and direction, with asked beside measured."""
         silent = [_UNCHECKED] if self._link_was_used else []
         notes = [*(self._link.notes if self._link else silent), *self._on_compute()]
-        notes += self._on_modems()
+        notes += [*self._on_modems(), *self._on_apps()]
         return {"ok": not notes, "notes": notes, "links": self._link.rows if self._link else []}
 
     def _on_compute(self) -> Iterator[str]:
@@ -65,6 +78,26 @@ class Fidelity:
                 f"{worst.overrun_seconds:.2f} s too long. Raise `compute`, or use fewer clients."
             )
 
+    def _on_apps(self) -> Iterator[str]:
+        total = self._round_seconds
+        tolerated = max(_NOTICEABLE_SHARE_OF_ROUNDS * total, _NOTICEABLE_SECONDS)
+        if (waited := min(self._contention.seconds(), total)) > tolerated:
+            by_part = self._contention.by_part
+            notable = _NOTABLE_SHARE_OF_WAITS * sum(by_part.values())
+            parts = sorted((p for p in by_part if by_part[p] >= notable), key=lambda p: -by_part[p])
+            advice = "Set `compute`, use" if "training" in parts else "Use"
+            yield (
+                f"This machine slowed the rounds: {wording.listed(parts)} waited for a CPU for "
+                f"about {waited:.2f} s of their {total:.2f} s. {advice} fewer clients or more "
+                "cores, or stop other work on this machine."
+            )
+        if self._held_seconds > tolerated:
+            yield (
+                f"The testbed held the server up for {self._held_seconds:.2f} s of {total:.2f} s "
+                "while clients were at work, to read counters and apply faults between rounds. "
+                "Make the rounds longer, with `compute` or more updates in each."
+            )
+
     def _on_modems(self) -> Iterator[str]:
         modems = sorted(self._modems, key=lambda modem: modem.node)
         if full := [modem for modem in modems if modem.socket_drops]:
@@ -72,6 +105,13 @@ class Fidelity:
                 f"Full socket buffers dropped {sum(modem.socket_drops for modem in full)} packets "
                 f"at {_names([modem.node for modem in full])}, after they had crossed the link. "
                 "Lower the rate, or raise net.core.rmem_max."
+            )
+        if stopped := [modem for modem in modems if modem.stalled_seconds]:
+            longest = max(stopped, key=lambda modem: modem.stalled_seconds)
+            yield (
+                f"The modem of {_names([modem.node for modem in stopped])} was stopped with work "
+                f"to do, for up to {longest.stalled_seconds:.2f} s. Run again on a machine that "
+                "is not suspended, swapping or being debugged."
             )
         if short := [modem for modem in modems if _is_short_of_cpu(modem, self._round_seconds)]:
             worst = max(short, key=lambda m: (m.cpu_seconds + m.starved_seconds) / m.active_seconds)

@@ -21,8 +21,9 @@ from testbed.core.events.learning import (
 from testbed.core.events.link import LinkCounters
 from testbed.core.events.run import ClientBack, ClientLost, Failed, RunEnded, RunStarted
 from testbed.core.nodes import DIRECTIONS
-from testbed.results import wording
+from testbed.results import metrics, wording
 from testbed.results.files import read_json
+from testbed.results.traces import trace_lines
 from testbed.scenario import Scenario
 
 
@@ -62,7 +63,7 @@ class Progress:
             case LinkCounters():
                 self._packets = (event.downlink.packets, event.uplink.packets)
                 self._show_status()
-            case ReplyMissed():
+            case ReplyMissed(unfinished=False):
                 self._missed[event.kind, event.cause].append(event.client)
                 self._print_traceback(event.traceback)
             case RoundEnded():
@@ -84,11 +85,15 @@ class Progress:
 
     def _begin(self, started: RunStarted) -> None:
         scenario = self._scenario
+        congestion = getattr(scenario.transport.options, "congestion", None)
+        transport = scenario.transport.name + (f" with {congestion}" if congestion else "")
         self._out.print(
             f"Running {scenario.app.folder.name} with {wording.counted(scenario.clients, 'client')}"
-            f" over {scenario.transport.name} (runtime {started.runtime},"
+            f" over {transport} (runtime {started.runtime},"
             f" emulator {started.emulator})."
         )
+        for line in trace_lines(scenario):
+            self._out.print(line)
         self._show_status()
         if self._out.is_terminal:
             self._live.start()
@@ -117,7 +122,7 @@ class Progress:
         parts = [
             self._round_name(ended.round),
             wording.duration(ended.seconds),
-            f"{ended.updates_delivered}/{ended.updates_expected} updates",
+            _updates_in(ended),
             self._metric if name else "",
             self._packets_this_round(),
         ]
@@ -147,15 +152,19 @@ class Progress:
         for notice in summary["notices"]:
             say(notice, style="yellow")
         updates = summary["updates"]
-        say(
-            f"{summary['status'].capitalize()}: {wording.counted(summary['rounds'], 'round')} in"
-            f" {wording.duration(summary['seconds'])},"
-            f" {updates['delivered']} of {updates['expected']} updates delivered.",
-            style="bold",
-        )
-        if updates["delivered"] < updates["expected"]:
+        unfinished = updates.get("unfinished", 0)
+        rounds = wording.counted(summary["rounds"], "round")
+        parts = [f"{rounds} in {wording.duration(summary['seconds'])}"]
+        if updates["expected"]:
+            parts.append(f"{updates['delivered']} of {updates['expected']} updates delivered")
+        if unfinished:
+            parts.append(f"{unfinished} unfinished")
+        say(f"{summary['status'].capitalize()}: {', '.join(parts)}.", style="bold")
+        if updates["delivered"] + unfinished < updates["expected"]:
             say("  clients.csv names each lost update and its cause.", style="yellow")
-        for name, value in summary["metrics"].items():
+        if scoring := summary["scoring_seconds"]:
+            say(f"  Scoring on the server took {wording.duration(scoring)} more.")
+        for name, value in metrics.from_json(summary["metrics"]).items():
             say(f"  {name} {wording.metric_value(name, value)}")
         if target := summary.get("target"):
             say(f"  target: {_reached(target)}")
@@ -164,11 +173,19 @@ class Progress:
         say(f"Results: {self._folder}", style="bold")
 
 
+def _updates_in(ended: RoundEnded) -> str:
+    if ended.updates_open or ended.updates_delivered > ended.updates_expected:
+        arrived = wording.counted(ended.updates_delivered, "update")
+        return f"{arrived}, {ended.updates_open} under way"
+    expected = ended.updates_expected
+    return f"{ended.updates_delivered}/{expected} updates" if expected else ""
+
+
 def _reached(target: dict[str, Any]) -> str:
     goal = f"{target['metric']} {wording.metric_value(target['metric'], target['value'])}"
     if not target["reached"]:
         return f"{goal} was not reached"
-    spent = f"{wording.duration(target['seconds'])} and {wording.size(target['wire_bytes'])}"
+    spent = f"{wording.duration(target['seconds'])} and {wording.size(target['air_bytes'])}"
     return f"{goal} in round {target['round']}, after {spent}"
 
 
@@ -177,6 +194,7 @@ def _traffic(counts: dict[str, int]) -> str:
     return (
         f"{wording.size(counts['raw_bytes'])} of messages"
         + (f", {wording.size(counts['payload_bytes'])} after the codec" if coded else "")
-        + f", {wording.size(counts['wire_bytes'])} on the link in {counts['packets']:,} packets"
-        + f" ({counts['dropped']:,} lost, {counts['overflowed']:,} overflowed)"
+        + f", {wording.size(counts['air_bytes'])} on the air"
+        + f" ({counts['packets']:,} packets offered, {counts['dropped']:,} lost,"
+        + f" {counts['overflowed']:,} overflowed)"
     )

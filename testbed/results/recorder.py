@@ -5,9 +5,9 @@ folder is true whenever the process dies. At the end the tables are written once
 and with whatever stragglers reported after their round.
 """
 
-import time
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,25 +17,28 @@ import msgspec
 from testbed.core.errors import suggest
 from testbed.core.events import Event
 from testbed.core.events.learning import (
-    AppFinished,
     ClientWorked,
     InitialMetrics,
+    LateMetrics,
     MessageDecoded,
     MessageSent,
     Notice,
     ReplyMissed,
     RoundEnded,
     RoundStarting,
+    StaleUpdate,
 )
 from testbed.core.events.link import Counts, LinkCounters, StartClock
-from testbed.core.events.run import ClientBack, ClientLost, RunEnded, RunStarted
+from testbed.core.events.run import ClientBack, ClientLost, ModelSaved, RunEnded, RunStarted
 from testbed.core.events.transport import Arrived, ModemAccount, SendEnded
 from testbed.core.nodes import DIRECTIONS, Direction, name_of
-from testbed.results import clients, floor, transfers
+from testbed.results import clients, floor, metrics, transfers
 from testbed.results.fidelity import Fidelity
 from testbed.results.files import FORMAT, GrowingTable, Row, write_json
+from testbed.results.records import Records
 from testbed.results.shelf import Shelf
-from testbed.results.target import reach
+from testbed.results.target import spent_until
+from testbed.results.traces import summarize_traces
 from testbed.results.transfers import microseconds
 from testbed.scenario import Scenario
 
@@ -54,7 +57,10 @@ ROUND_COLUMNS = (
     "timeouts",
     *floor.UNKNOWN,
     "start",
+    "scoring_seconds",
+    "paused_seconds",
 )
+_TIMES = ("seconds", "scoring_seconds", "paused_seconds")
 _NO_COUNTS = LinkCounters(Counts(), Counts(), [], [])
 
 
@@ -64,9 +70,11 @@ class Recorder:
     def __init__(self, scenario: Scenario, folder: Path) -> None:
         self._scenario = scenario
         self._folder = folder
-        self._fidelity = Fidelity()
+        devices = scenario.devices()
+        self._fidelity = Fidelity({d.client for d in devices if d.resources and d.resources.cpus})
+        self._records = Records(scenario.messages)
         self._transfers = transfers.Transfers(folder)
-        self._clients = clients.Clients([device.group for device in scenario.devices()], folder)
+        self._clients = clients.Clients([device.group for device in devices], folder)
         self._floors = floor.Floors(scenario, folder)
         self._rounds: Shelf[dict[str, Any]] = Shelf(folder, dict)
         parts = (self._transfers, self._clients, self._floors)
@@ -77,10 +85,13 @@ class Recorder:
 
         self._started = RunStarted("", "", {}, {})
         self._origin: float | None = None
+        self._first_sent = math.inf
         self._current_round = 0
         self._unwritten: RoundEnded | None = None
         self._rounds_finished = 0
-        self._seconds = 0.0
+        self._times = dict.fromkeys(_TIMES, 0.0)
+        self._updates_open = 0
+        self._late_metrics: list[LateMetrics] = []
         self._updates = Counter(expected=0, delivered=0)
         self._metrics: dict[str, float] = {}
         self._counters = self._counters_written = _NO_COUNTS
@@ -92,22 +103,28 @@ class Recorder:
             "scenario": scenario.written(),
             "initial_metrics": {},
             "modems": {},
+            "traces": summarize_traces(scenario),
         }
         write_json(folder / "details.json", self._details)
         self._write_summary(RunEnded("interrupted"))
 
     def handle(self, event: Event) -> None:
         self._fidelity.handle(event)
+        self._records.handle(event)
         match event:
             case MessageSent():
                 sizes = {"raw_bytes": event.raw_bytes, "payload_bytes": event.payload_bytes}
                 self._bytes[event.direction].update(sizes)
+                self._first_sent = min(self._first_sent, event.at)
                 self._clients.add(event)
                 self._floors.add(event)
                 self._append_transfers(self._transfers.add(event))
             case SendEnded() | Arrived() | MessageDecoded():
                 self._append_transfers(self._transfers.add(event))
-            case ClientWorked() | ReplyMissed():
+            case ReplyMissed(unfinished=True):
+                self._clients.add(event)
+                self._transfers.leave_unfinished(event)
+            case ClientWorked() | ReplyMissed() | StaleUpdate():
                 self._clients.add(event)
             case LinkCounters():
                 self._counters = event
@@ -120,7 +137,7 @@ class Recorder:
             case RoundEnded():
                 self._close_round()
                 self._unwritten = event
-                self._clients.note_absences(event.round)
+                self._clients.end_round(event)
             case ClientLost():
                 self._clients.absent[event.client] = event.cause
                 self._transfers.cut_off([event.client])
@@ -129,13 +146,15 @@ class Recorder:
             case RunStarted():
                 self._started = event
             case InitialMetrics():
-                self._details["initial_metrics"] = event.metrics
+                self._details["initial_metrics"] = metrics.to_json(event.metrics)
+            case LateMetrics():
+                self._late_metrics.append(event)
             case Notice():
                 self._notices.append(f"Round {event.round}: {event.text}")
             case ModemAccount():
                 self._details["modems"][name_of(event.node)] = event
-            case AppFinished():
-                self._model_sha256 = event.model_sha256
+            case ModelSaved():
+                self._model_sha256 = event.sha256
             case RunEnded():
                 self._finish(event)
 
@@ -151,7 +170,7 @@ class Recorder:
             return
         origin = self._origin = self._origin or ended.started_at
         now, before = self._counters, self._counters_written
-        evaluations = self._clients.replies(ended.round, "evaluate")
+        evaluations = self._clients.replies(self._filed_under(ended.round), "evaluate")
         row = {
             "round": ended.round,
             "seconds": microseconds(ended.seconds),
@@ -164,15 +183,19 @@ class Recorder:
             "ue_bytes": now.uplink.wire_bytes - before.uplink.wire_bytes,
             "evaluations_expected": evaluations[0],
             "evaluations_delivered": evaluations[1],
-            "timeouts": self._clients.timeouts(ended.round),
+            "timeouts": self._clients.timeouts(self._filed_under(ended.round)),
             **self._floor_of(ended.round),
             "start": microseconds(ended.started_at - origin),
+            "scoring_seconds": microseconds(ended.scoring_seconds),
+            "paused_seconds": microseconds(ended.paused_seconds),
             **ended.metrics,
         }
         self._counters_written, self._metrics = now, ended.metrics
         self._rounds.edit(ended.round).update(row)
         self._rounds_finished += 1
-        self._seconds += round(ended.seconds, 6)
+        for name in _TIMES:
+            self._times[name] += round(getattr(ended, name), 6)
+        self._updates_open = ended.updates_open
         self._updates.update(expected=ended.updates_expected, delivered=ended.updates_delivered)
         self._append_transfers(self._transfers.take_decided())
         self._clients_csv.append(self._clients.rows(ended.round))
@@ -180,19 +203,38 @@ class Recorder:
         for shelf in self._shelves:
             shelf.put_away()
 
+    def _filed_under(self, round: int) -> int:
+        """A job that starts no round counts as round 1, though its events say 0."""
+        return round if self._current_round else 0
+
+    def _renumbered(self, rows: Iterable[Row]) -> Iterable[Row]:
+        if self._rounds_finished and not self._current_round:
+            return ({**row, "round": 1} for row in rows)
+        return rows
+
     def _floor_of(self, round: int) -> Row:
+        round = self._filed_under(round)
         # A reply that was never sent has no size.
         return floor.UNKNOWN if self._clients.missed_any(round) else self._floors.of(round)
 
     def _finish(self, ended: RunEnded) -> None:
         self._close_round()
-        origin = self._origin or time.monotonic()
+        origin = self._origin or self._first_sent
+        for late in self._late_metrics:
+            if self._rounds.read(late.round):
+                self._rounds.edit(late.round).update(late.metrics)
+            if late.round == self._current_round:
+                self._metrics = self._metrics | late.metrics
         if ended.status != "completed":
             self._transfers.cut_off(range(self._scenario.clients))
-        self._transfers_csv.replace(each.row(origin) for each in self._transfers.everything())
+        transfer_rows = (each.row(origin) for each in self._transfers.everything())
+        self._transfers_csv.replace(self._renumbered(transfer_rows))
         self._rounds_csv.replace({**row, **self._floor_of(row["round"])} for row in self._rounds)
-        self._clients_csv.replace(self._all_client_rows())
+        self._clients_csv.replace(self._renumbered(self._all_client_rows()))
         self._check_target()
+        self._details |= self._records.details()
+        if self._rounds_finished:
+            self._notices += self._records.notices()
         write_json(self._folder / "details.json", self._details)
         self._write_summary(ended, final=True)
         for shelf in self._shelves:
@@ -200,7 +242,7 @@ class Recorder:
 
     def _all_client_rows(self) -> Iterator[Row]:
         for row in self._rounds:
-            yield from self._clients.rows(row["round"])
+            yield from self._clients.rows(self._filed_under(row["round"]))
         if self._current_round and not self._rounds.read(self._current_round):
             yield from self._clients.rows(self._current_round, finished=False)
 
@@ -219,22 +261,23 @@ class Recorder:
             sizes = {key: self._bytes[direction][key] for key in ("raw_bytes", "payload_bytes")}
             return sizes | msgspec.structs.asdict(getattr(self._counters, direction))
 
+        unfinished = {"unfinished": self._updates_open} if self._updates_open else {}
         summary: dict[str, Any] = {
             "format": FORMAT,
             "status": ended.status,
             "error": ended.error,
             **msgspec.structs.asdict(self._started),
             "rounds": self._rounds_finished,
-            "seconds": microseconds(self._seconds),
-            "metrics": self._metrics,
-            "updates": dict(self._updates),
+            **{name: microseconds(seconds) for name, seconds in self._times.items()},
+            "metrics": metrics.to_json(self._metrics),
+            "updates": dict(self._updates) | unfinished,
             **{direction: traffic(direction) for direction in DIRECTIONS},
             "fidelity": self._fidelity.verdict(),
-            "notices": self._notices,
+            "notices": list(dict.fromkeys(self._notices)),
             "model_sha256": self._model_sha256,
         }
         if final and (target := self._scenario.target):
-            spent = reach(self._rounds, target.metric, target.value)
+            spent = spent_until(self._rounds, target)
             summary["target"] = target.written() | {"reached": bool(spent)}
             summary["target"] |= asdict(spent) if spent else {}
         write_json(self._folder / "summary.json", summary)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from testbed.core.events.learning import MessageDecoded, MessageSent
+from testbed.core.events.learning import MessageDecoded, MessageSent, ReplyMissed
 from testbed.core.events.transport import Arrived, SendEnded
 from testbed.core.nodes import Direction
 from testbed.results.files import Row
@@ -46,6 +46,8 @@ class Transfer:
     decoded: MessageDecoded | None = None
     cut_off: bool = False
     """Its client died, or the run broke off, while it was open."""
+    unfinished: bool = False
+    """The app returned while it was open."""
 
     def hear(self, event: TransferEvent) -> None:
         match event:
@@ -66,6 +68,8 @@ class Transfer:
     def outcome(self) -> str:
         if self.arrived:
             return "delivered" if self.arrived.whole else "partial"
+        if self.unfinished:
+            return "unfinished"
         if self.cut_off:
             return "error"
         # An unreliable sender calls it delivered once all is sent: only the receiver knows.
@@ -100,6 +104,7 @@ class Transfers:
     def __init__(self, folder: Path) -> None:
         self.shelf: Shelf[dict[_Key, Transfer]] = Shelf(folder, dict)
         self._unwritten: dict[_Key, Transfer] = {}
+        self._unfinished: set[tuple[int, int, str]] = set()
 
     def add(self, event: TransferEvent) -> list[Transfer]:
         """Returns the event's transfer if there is now nothing more to hear of it."""
@@ -126,10 +131,16 @@ class Transfers:
             if client in gone and not transfer.ended:
                 transfer.cut_off = True
 
+    def leave_unfinished(self, request: ReplyMissed) -> None:
+        self._unfinished.add((request.round, request.client, request.kind))
+
     def everything(self) -> Iterator[Transfer]:
         self._hand_out(list(self._unwritten))
         for message in self.shelf:
-            yield from (transfer for _, transfer in sorted(message.items()) if transfer.sent)
+            for _, transfer in sorted(message.items()):
+                if sent := transfer.sent:
+                    transfer.unfinished = (sent.round, sent.client, sent.kind) in self._unfinished
+                    yield transfer
 
     def _hand_out(self, keys: list[_Key]) -> list[Transfer]:
         transfers = [self._unwritten.pop(key) for key in keys]

@@ -13,16 +13,18 @@ from testbed.flower import quorum
 from testbed.flower.carrier import Carrier
 from testbed.flower.exchanges import Exchanges
 from testbed.flower.grid import LinkGrid
+from testbed.flower.private import ErrorCode
 from testbed.flower.rounds import Rounds
 
 A, B, C = 1000, 1001, 1002
+UNAVAILABLE = ErrorCode.MESSAGE_UNAVAILABLE
 
 
 class Bench(Carrier):
-    def __init__(self):
+    def __init__(self, now=time.monotonic):
         self.events, self.sent, self.cancelled = [], [], []
         self.control = type("Control", (), {"send": lambda _, event: self.hear(event)})()
-        self.rounds = Rounds(self.control, self.round_metrics)
+        self.rounds = Rounds(self.control, self.round_metrics, now)
         self.exchanges = Exchanges(self, self.rounds, 3, self.control)
         self.grid = LinkGrid(self.exchanges, self.rounds, None, None)
         self.rounds.proceed()
@@ -33,6 +35,9 @@ class Bench(Carrier):
             self.between_rounds()
             self.rounds.proceed()
 
+    def heard(self, kind):
+        return [event for event in self.events if isinstance(event, kind)]
+
     def send(self, requests, contents):
         self.sent += [(request, contents[request.client]) for request in requests]
 
@@ -41,8 +46,10 @@ class Bench(Carrier):
 
     between_rounds = listen = abandon = forget = lambda *_: None
 
-    def push(self, *nodes, kind="train", ttl=None, content=None):
-        messages = [Message(content or RecordDict(), node, kind, ttl=ttl) for node in nodes]
+    def push(self, *nodes, kind="train", ttl=None, content=None, group=""):
+        messages = [
+            Message(content or RecordDict(), node, kind, ttl=ttl, group_id=group) for node in nodes
+        ]
         return self.grid.push_messages(messages)
 
     def answer(self, error=None):
@@ -74,7 +81,7 @@ def test_a_reply_between_two_rounds_counts_in_the_second(bench):
     bench.between_rounds = bench.answer
     bench.push(B)
     bench.rounds.end()
-    ended = [event for event in bench.events if isinstance(event, RoundEnded)]
+    ended = bench.heard(RoundEnded)
     assert [(each.updates_expected, each.updates_delivered) for each in ended] == [(1, 0), (1, 1)]
 
 
@@ -83,17 +90,34 @@ def test_an_expired_request_is_cancelled_and_pulled_once_as_an_error(bench):
     time.sleep(0.002)
     (reply,) = bench.grid.pull_messages(ids)
     assert (reply.error.reason, reply.metadata.src_node_id) == ("no reply within 1ms", A)
-    assert bench.grid.pull_messages(ids) == []
+    (again,) = bench.grid.pull_messages(ids)
+    assert (again.error.code, again.metadata.reply_to_message_id) == (UNAVAILABLE, ids[0])
     assert bench.cancelled == [1]
     assert bench.exchanges.find(1, 0) is None
     assert bench.events[-1] == ReplyMissed(0, 1, "train", "no reply within 1ms", timed_out=True)
 
 
-def test_time_outs_never_fail_the_run(bench):
+def test_late_replies_are_left_out_as_in_flower_and_never_fail_the_run(bench):
     messages = [Message(RecordDict(), node, "train") for node in (C, A, B)]
-    replies = bench.grid.send_and_receive(messages, timeout=0.001)
-    assert [reply.metadata.src_node_id for reply in replies] == [A, B, C]
+    assert bench.grid.send_and_receive(messages, timeout=0.001) == []
     bench.exchanges.finish()
+
+
+def test_a_message_past_its_time_to_live_gets_an_error_as_in_flower(bench):
+    messages = [Message(RecordDict(), node, "train", ttl=0.001) for node in (C, A)]
+    replies = bench.grid.send_and_receive(messages, timeout=60)
+    assert [(each.metadata.src_node_id, each.error.code) for each in replies] == [
+        (A, UNAVAILABLE),
+        (C, UNAVAILABLE),
+    ]
+
+
+def test_a_message_for_an_unknown_node_gets_no_id_and_no_reply_as_in_flower(bench):
+    assert len(bench.push(A, 77)) == 1
+    assert bench.grid.send_and_receive([Message(RecordDict(), 2000, "train")]) == []
+    assert [request.client for request, _ in bench.sent] == [0]
+    (notice,) = bench.heard(Notice)
+    assert "no node 77" in notice.text
 
 
 def test_errors_of_sampled_clients_add_up_until_one_succeeds(bench):
@@ -116,7 +140,7 @@ def test_a_client_app_without_evaluate_gets_a_notice(bench):
     for _ in range(3):
         bench.answer("ValueError: No evaluate function registered with name 'default'")
     bench.exchanges.finish()
-    assert isinstance(bench.events[-1], Notice)
+    assert "has no such function" in bench.heard(Notice)[0].text
 
 
 def test_a_loop_is_told_of_the_clients_of_the_round_that_it_will_start(bench):

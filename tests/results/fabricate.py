@@ -43,7 +43,7 @@ def transfer(round, client, direction, at, seconds):
 
 
 def counters(packets):
-    counts = Counts(packets, packets * 1500, packets // 10, 0)
+    counts = Counts(packets, packets * 1500, packets // 10, 0, packets * 1400)
     return LinkCounters(counts, counts, [], [])
 
 

@@ -16,7 +16,6 @@ from testbed.core.events.transport import Arrived
 from testbed.results.files import read_csv, unguarded, write_csv
 from testbed.results.progress import Progress
 from testbed.results.recorder import Recorder
-from testbed.results.target import falls
 from tests.results.fabricate import BYTES, CLOCK, draft, learning, record, run_events, transfer
 from tests.support import Run
 
@@ -146,14 +145,10 @@ def test_target(tmp_path, metric, value, round):
     assert target.get("wire_bytes") == (round and round * 300_000)
 
 
-def test_the_name_says_which_way_a_metric_must_go():
-    lower = ["server.val_loss", "train.cross-entropy", "server.BER", "server.accuracy_gap"]
-    higher = ["server.terrain_accuracy", "server.normalized_acc", "server.power", "server.f1"]
-    assert [name for name in lower + higher if falls(name)] == lower
-
-
 def test_a_target_on_a_misspelt_metric_is_named(tmp_path):
-    scenario = draft(target={"metric": "server.acuracy", "value": 0.5}).resolve()
+    scenario = draft(
+        target={"metric": "server.acuracy", "value": 0.5, "direction": "maximize"}
+    ).resolve()
     (notice,) = recorded(tmp_path, run_events(2, [1.0], learning), scenario).summary["notices"]
     assert "Did you mean 'server.accuracy'" in notice
 

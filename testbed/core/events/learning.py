@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import msgspec
+
 from testbed.core.events import Event
 from testbed.core.nodes import Direction
 
@@ -22,6 +24,13 @@ class AppOrder(Event, frozen=True):
     messages: dict[str, Any]
     """The message layer's settings, as written."""
     model_file: str
+    node_config: dict[str, bool | int | float | str] = msgspec.field(default_factory=dict)
+    faults: bool = True
+    """Whether any client is to crash, restart or join late."""
+
+
+class NoTraining(Event, frozen=True):
+    """The ClientApp has no train function, so other exchanges start rounds. For the server."""
 
 
 class Proceed(Event, frozen=True):
@@ -38,9 +47,32 @@ class RoundEnded(Event, frozen=True):
     round: int
     started_at: float
     seconds: float
+    """Since the last round ended, without the scoring and the pauses below."""
     train_seconds: float
     updates_expected: int
     updates_delivered: int
+    metrics: dict[str, float]
+    scoring_seconds: float = 0.0
+    paused_seconds: float = 0.0
+    held_seconds: float = 0.0
+    """Pauses that count in `seconds`, because requests were open."""
+    updates_open: int = 0
+    """Still under way, whichever round asked for them."""
+    awaited: tuple[int, ...] = ()
+    """The client of each of those that this round asked for."""
+
+
+class StaleUpdate(Event, frozen=True):
+    """An update has arrived after the end of the round that asked for it."""
+
+    client: int
+    round: int
+
+
+class LateMetrics(Event, frozen=True):
+    """What the app logs once its strategy has ended a last round."""
+
+    round: int
     metrics: dict[str, float]
 
 
@@ -93,6 +125,16 @@ class ClientWorked(Event, frozen=True):
     """Why it has no result, such as that it was still computing at the deadline."""
 
 
+class CpuWaited(Event, frozen=True):
+    """Work that takes its real time was ready to run, and the machine had no CPU for it."""
+
+    node: int
+    round: int
+    part: str
+    """`training`, `evaluation`, `queries`, `coding` or `aggregation`."""
+    seconds: float
+
+
 class ReplyMissed(Event, frozen=True):
     """The server went on without a client's reply, or got an error in its place."""
 
@@ -102,6 +144,8 @@ class ReplyMissed(Event, frozen=True):
     cause: str
     traceback: str = ""
     timed_out: bool = False
+    unfinished: bool = False
+    """It was still under way when the app returned."""
 
 
 class Notice(Event, frozen=True):
@@ -113,5 +157,3 @@ class Notice(Event, frozen=True):
 
 class AppFinished(Event, frozen=True):
     """The ServerApp has returned, and the final model, if there is one, is saved."""
-
-    model_sha256: str | None
