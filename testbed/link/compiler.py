@@ -10,10 +10,11 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.extending import register_jitable
 
+from testbed.core.numba_options import NO_REFERENCE_COUNTS
+
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Compiled code allocates nothing, so it can do without reference counts.
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", **NO_REFERENCE_COUNTS}
 
 
 def jitable(function: F) -> F:
@@ -35,8 +36,10 @@ def _compiled(function: Any, signature: tuple[Any, ...]) -> Any:
     function.__qualname__ = f"{function.__name__}_{digest[:12]}"
     dispatcher = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
     # The public way first loads the whole compiler, which costs every run 0.35 s and 60 MB.
-    with suppress(AttributeError):
-        if cached := dispatcher._cache._load_overload(signature, dispatcher.targetctx):
-            return cached
+    # It is left for a numba that lacks these private names, and for code that needs its run-time.
+    if NO_REFERENCE_COUNTS:
+        with suppress(AttributeError, TypeError):
+            if cached := dispatcher._cache._load_overload(signature, dispatcher.targetctx):
+                return cached
     dispatcher.compile(signature)
     return dispatcher.overloads[signature]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Annotated, Any, Literal
 
+import aioquic
 from aioquic.buffer import Buffer as PacketBuffer
 from aioquic.quic import events
 from aioquic.quic.configuration import QuicConfiguration
@@ -15,6 +16,7 @@ from aioquic.quic.packet import QuicPacketType, pull_quic_header
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from testbed.core.errors import InputError
 from testbed.core.settings import AnyCase, Settings
 from testbed.transport.base import NEVER, Datagrams, DatagramTransport
 from testbed.transport.body import Body, Send
@@ -45,6 +47,7 @@ class Quic(DatagramTransport):
 
     def __init__(self, options: Options, station: Station) -> None:
         super().__init__(options, station)
+        _cap_backoff(QuicConnection(configuration=self._configuration(is_client=True)))  # A trial.
         self._unconfirmed: dict[int, dict[int, Body]] = {peer: {} for peer in station.peers}
         self._outlets: dict[int, _Connection] = {}
         self._inlets: dict[int, list[_Connection]] = {peer: [] for peer in station.peers}
@@ -190,15 +193,24 @@ class _Connection:
         timer = self.quic.get_timer()
         if timer is not None and timer <= now:
             self.quic.handle_timer(now)
-        # Its time-outs double without end, and no option caps them as TCP's are capped.
-        recovery = self.quic._loss
-        recovery._pto_count = min(recovery._pto_count, _MOST_BACKOFFS)
+        _cap_backoff(self.quic)
         datagrams = [datagram for datagram, _ in self.quic.datagrams_to_send(now)]
         self._waiting_bytes = max(self._waiting_bytes - sum(map(len, datagrams)), 0)
         if datagrams:
             last = PacketBuffer(data=datagrams[-1])
             self.peer_id = pull_quic_header(last, host_cid_length=_ID_BYTES).destination_cid
         return datagrams
+
+
+def _cap_backoff(quic: QuicConnection) -> None:
+    """Its time-outs double without end, and no option caps them as TCP's are capped."""
+    try:
+        quic._loss._pto_count = min(quic._loss._pto_count, _MOST_BACKOFFS)
+    except AttributeError as error:
+        raise InputError(
+            f"transport: quic cannot limit the time-outs of aioquic {aioquic.__version__} "
+            f"({error}). Use a release that is known to work: pip install aioquic==1.10.0"
+        ) from None
 
 
 @cache
