@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from testbed.runtime import docker, namespaces
+from testbed.transport import congestion
 
 _WANTED_BUFFER = 4 * 2**20
-_CONGESTION_CONTROLS = ("bbr", "cubic", "reno")
 
 
 @dataclass(frozen=True)
@@ -57,22 +57,9 @@ def _socket_buffers() -> Finding:
     return Finding("socket buffers", not small, text)
 
 
-def usable_congestion_controls() -> list[str]:
-    usable = []
-    for name in _CONGESTION_CONTROLS:
-        with socket.socket() as probe:
-            try:
-                probe.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, name.encode())
-            except OSError:
-                continue
-        usable.append(name)
-    return usable
-
-
 def _congestion_controls() -> Finding:
-    # Asked where a modem would ask: rights in a namespace widen the choice.
-    usable = _probe(__name__, "*usable_congestion_controls()").split()
-    missing = [name for name in _CONGESTION_CONTROLS if name not in usable]
+    usable = congestion.usable()
+    missing = [name for name in congestion.ALGORITHMS if name not in usable]
     text = f"`tcp` may use {', '.join(usable) or 'none'}."
     if missing:
         text += f" For the rest: sudo modprobe -a {' '.join(f'tcp_{name}' for name in missing)}"

@@ -24,6 +24,10 @@ class FrameReader:
         self._body: Spool | None = None
         self._received = 0
 
+    @property
+    def is_in_mid_message(self) -> bool:
+        return bool(self._header)
+
     def feed(self, data: Buffer) -> tuple[bytes, list[int]]:
         """Returns the receipts to write back, and the messages that the peer has confirmed."""
         receipts, confirmed, rest = b"", [], memoryview(data)

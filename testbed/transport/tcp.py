@@ -9,9 +9,12 @@ from functools import partial
 from selectors import EVENT_READ, EVENT_WRITE, BaseSelector
 from typing import Annotated, Literal
 
+from pydantic import Field, field_validator
+
 from testbed.core.delivery import Estimate
 from testbed.core.errors import InputError
 from testbed.core.settings import AnyCase, Settings
+from testbed.transport import congestion
 from testbed.transport.base import NEVER, Network, SocketTransport
 from testbed.transport.body import Body, Send
 from testbed.transport.framing import FrameReader, frame
@@ -20,15 +23,20 @@ from testbed.transport.station import Station
 # A lost SYN would cost a second or more, so further attempts race the first.
 _ATTEMPT_EVERY = 0.1
 _ATTEMPTS_AT_ONCE = 10
+_SECOND_ATTEMPT_LASTS = 5.0
 _READ_BYTES = 1 << 20
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _TCP_INFO = struct.Struct("=136xI20xQ")  # tcpi_segs_out and tcpi_delivery_rate.
 _RETRANSMISSIONS = struct.Struct("=100xI")
+_ROUND_TRIP = struct.Struct("=68xII")  # tcpi_rtt and tcpi_rttvar, in microseconds.
+_BYTES_RESENT = struct.Struct("=208xQ")  # tcpi_bytes_retrans.
+_TCP_RTO_MAX_MS = 44
+_LEAST_CAP_MS, _MOST_CAP_MS = 1000, 120_000  # The kernel's own bounds.
+_REVIEW_EVERY = 0.2
 
 # Each is used where the kernel has it, and details.json says which were.
 _TUNING = {
     "thin_linear_timeouts": (16, 1),
-    "rto_max_ms": (44, 1000),
     "rto_min_us": (45, 10_001),
     "delack_max_us": (46, 10_001),
 }
@@ -47,10 +55,21 @@ class Tcp(SocketTransport):
     """The kernel's TCP. It reconnects after a time-out or a break."""
 
     class Options(Settings):
-        congestion: Annotated[Literal["bbr", "cubic", "reno"], AnyCase] | None = None
+        congestion: Annotated[Literal["bbr", "cubic", "reno"], AnyCase] | None = Field(
+            default=None, validate_default=True
+        )
         """The congestion control; by default the first of these that the kernel offers."""
         tuned: bool = True
         """Shortens the kernel's retransmission timers and widens its buffers."""
+
+        @field_validator("congestion")
+        @classmethod
+        def _settle(cls, asked: str | None) -> str:
+            """The algorithm decides the result, so the resolved scenario has to name it."""
+            usable = congestion.usable()
+            if not usable or (asked and asked not in usable):
+                raise ValueError(congestion.refusal(asked or congestion.ALGORITHMS[0]))
+            return asked or usable[0]
 
     def __init__(self, options: Options, station: Station) -> None:
         super().__init__(options, station)
@@ -58,6 +77,7 @@ class Tcp(SocketTransport):
         self._outlets: dict[int, _Outlet] = {}
         self._inlets: dict[int, list[socket.socket]] = {peer: [] for peer in station.peers}
         self._buffer = memoryview(bytearray(_READ_BYTES))
+        self._review_at = NEVER
 
     @classmethod
     def sysctls(cls, options: Options) -> Mapping[str, str]:
@@ -75,24 +95,34 @@ class Tcp(SocketTransport):
             if peer not in self._outlets:
                 self._outlets[peer] = _Outlet(self, peer)
             self._outlets[peer].add(send.message, frame(send, peer))
+        self._review_at = min(self._review_at, now + _REVIEW_EVERY)
 
     def cancel(self, message: int, now: float) -> None:
         for outlet in self._outlets.values():
             outlet.cancel(message)
 
     def wake_at(self) -> float:
-        return min((outlet.connect_at for outlet in self._outlets.values()), default=NEVER)
+        return min([self._review_at, *[outlet.connect_at for outlet in self._outlets.values()]])
 
     def advance(self, now: float) -> None:
         for outlet in self._outlets.values():
             if outlet.connect_at <= now:
                 outlet.connect(now)
+        if self._review_at <= now:
+            busy = [outlet for outlet in self._outlets.values() if outlet.is_busy]
+            for outlet in busy:
+                outlet.review()
+            self._review_at = now + _REVIEW_EVERY if busy else NEVER
 
     def estimate(self, peer: int) -> Estimate:
         return self._outlets[peer].estimate() if peer in self._outlets else Estimate()
 
     def details(self) -> dict[str, int | float | str]:
-        return self._held | {"connections": sum(o.connections for o in self._outlets.values())}
+        outlets = self._outlets.values()
+        return self._held | {
+            "connections": sum(outlet.connections for outlet in outlets),
+            "resent_bytes": sum(outlet.resent_bytes for outlet in outlets),
+        }
 
     def new_socket(self, port: int = 0) -> socket.socket:
         tcp = socket.socket(socket.AF_INET, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
@@ -111,18 +141,29 @@ class Tcp(SocketTransport):
         self.selector.unregister(connection)
         connection.close()
 
+    def cap_timer(self, connection: socket.socket) -> None:
+        """Stops the retransmission timer from backing off, but never cuts it short.
+
+        The cap follows the measured round trip, and is at least RFC 6298's first time-out.
+        """
+        if not self.options.tuned:
+            return
+        info = connection.getsockopt(socket.SOL_TCP, socket.TCP_INFO, _ROUND_TRIP.size)
+        round_trip, deviation = _ROUND_TRIP.unpack(info)
+        needed = max(2 * round_trip, round_trip + 4 * deviation) // 1000
+        cap = min(max(needed, _LEAST_CAP_MS), _MOST_CAP_MS) if round_trip else _MOST_CAP_MS
+        with suppress(OSError):
+            connection.setsockopt(socket.SOL_TCP, _TCP_RTO_MAX_MS, cap)
+            self._held["rto_max_ms"] = cap
+
     def _set_congestion(self, tcp: socket.socket) -> None:
-        asked = self.options.congestion
-        for name in [asked] if asked else ["bbr", "cubic", "reno"]:
-            with suppress(OSError):
-                tcp.setsockopt(socket.SOL_TCP, socket.TCP_CONGESTION, name.encode())
-                self._held["congestion"] = name
-                return
-        tcp.close()
-        raise InputError(
-            f"transport.congestion: this kernel does not offer {asked}. "
-            f"Load it with `sudo modprobe tcp_{asked}`, or choose one that `testbed doctor` lists."
-        )
+        algorithm = self.options.congestion
+        try:
+            congestion.select(tcp, algorithm)
+        except OSError:
+            tcp.close()
+            raise InputError(f"transport.congestion: {congestion.refusal(algorithm)}") from None
+        self._held["congestion"] = algorithm
 
     def _accept(self, now: float) -> Iterable[int]:
         try:
@@ -149,10 +190,14 @@ class Tcp(SocketTransport):
         try:
             size = connection.recv_into(self._buffer)
             receipts, _ = reader.feed(self._buffer[:size])
-            connection.sendall(receipts)
+            if receipts:
+                self.cap_timer(connection)
+                connection.sendall(receipts)
             connection.setsockopt(socket.SOL_TCP, socket.TCP_QUICKACK, 1)
         except (ConnectionError, TimeoutError, BlockingIOError):
             size = 0
+        if reader.is_in_mid_message:  # A timer that rings late shows that the modem was stopped.
+            self._review_at = min(self._review_at, now + _REVIEW_EVERY)
         # Data on one connection means that the peer has left all that came before it.
         for ended in inlets[: inlets.index(connection)] if size else [connection]:
             inlets.remove(ended)
@@ -167,10 +212,26 @@ class _Outlet:
         self._tcp, self._peer = tcp, peer
         self._unconfirmed: dict[int, Body] = {}
         self._unwritten: deque[memoryview] = deque()
-        self._attempts: deque[socket.socket] = deque()
+        self._attempts: dict[socket.socket, float] = {}  # With the time when each began.
         self._connection: socket.socket | None = None
         self.connect_at = NEVER
-        self.connections = 0
+        self.connections = self._resent_before = 0
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._unconfirmed)
+
+    @property
+    def resent_bytes(self) -> int:
+        if not self._connection:
+            return self._resent_before
+        info = self._connection.getsockopt(socket.SOL_TCP, socket.TCP_INFO, _BYTES_RESENT.size)
+        return self._resent_before + int(_BYTES_RESENT.unpack(info)[0])
+
+    def review(self) -> None:
+        """The round trip grows and shrinks with the queue, while the kernel sends on its own."""
+        if self._connection:
+            self._tcp.cap_timer(self._connection)
 
     def add(self, message: int, framed: Body) -> None:
         self._unconfirmed[message] = framed
@@ -188,12 +249,15 @@ class _Outlet:
     def connect(self, now: float) -> None:
         if len(self._attempts) == _ATTEMPTS_AT_ONCE:
             # The oldest stays, for a link whose round trip is longer than all the others wait.
-            self._tcp.discard(self._attempts[1])
-            del self._attempts[1]
+            # Its timer backs off in an outage, so the next one stays for some seconds too.
+            _, second, third, *_ = self._attempts
+            leaving = second if now > self._attempts[second] + _SECOND_ATTEMPT_LASTS else third
+            self._tcp.discard(leaving)
+            del self._attempts[leaving]
         attempt, network = self._tcp.new_socket(), self._tcp.network
         attempt.connect_ex((network.addresses[self._peer], network.port))
         self._tcp.selector.register(attempt, EVENT_WRITE, partial(self._serve, attempt))
-        self._attempts.append(attempt)
+        self._attempts[attempt] = now
         self.connect_at = now + _ATTEMPT_EVERY
 
     def estimate(self) -> Estimate:
@@ -206,7 +270,7 @@ class _Outlet:
 
     def _serve(self, connection: socket.socket, now: float) -> Iterable[int]:
         if connection in self._attempts:
-            self._attempts.remove(connection)
+            del self._attempts[connection]
             if connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
                 self._tcp.discard(connection)
             else:
@@ -223,6 +287,7 @@ class _Outlet:
         self._hang_up()
         self._connection, self.connect_at = connection, NEVER
         self.connections += 1
+        self._tcp.cap_timer(connection)
         self._reader = FrameReader(self._tcp.station, self._peer)
         for framed in self._unconfirmed.values():
             self._unwritten.extend(framed.pieces)
@@ -246,6 +311,7 @@ class _Outlet:
                 self._unconfirmed.pop(message, None)
 
     def _hang_up(self) -> None:
+        self._resent_before = self.resent_bytes
         for connection in filter(None, (self._connection, *self._attempts)):
             self._tcp.discard(connection)
         self._connection = None
