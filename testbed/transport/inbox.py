@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import math
 import mmap
 import os
 import socket
@@ -29,6 +30,16 @@ def source_key(address: str, port: int) -> int:
     """How `Inbox.read` names a sender: the start of its sockaddr_in, as one number."""
     start = struct.pack("=H", socket.AF_INET) + port.to_bytes(2) + socket.inet_aton(address)
     return int.from_bytes(start, sys.byteorder)
+
+
+def oldest_stamp(udp: socket.socket) -> float:
+    """When the first waiting datagram came, as `time.monotonic`. Infinity if it has no stamp."""
+    _, notes, _, _ = udp.recvmsg(0, _STAMP_BYTES, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+    for level, kind, stamp in notes:
+        if (level, kind) == (socket.SOL_SOCKET, _SO_TIMESTAMPNS):
+            seconds, nanoseconds = struct.unpack("qq", stamp)
+            return float(seconds - time.time() + nanoseconds / 1e9) + time.monotonic()
+    return math.inf
 
 
 class Inbox:

@@ -27,11 +27,11 @@ from testbed.transport.base import (
     Transport,
 )
 from testbed.transport.driver import DatagramDriver
+from testbed.transport.mailbox import Letter, Mailbox
 from testbed.transport.port import PortCancel, PortDelivery, PortSend
 from testbed.transport.registry import TRANSPORTS
-from testbed.transport.spool import Spool
-from testbed.transport.station import Arrival, Station
-from testbed.transport.usage import Usage
+from testbed.transport.station import Station
+from testbed.transport.usage import SHORTEST_STALL, Usage, unread_since
 
 PORT = 7400
 _SIOCGIFMTU = 0x8921
@@ -51,7 +51,7 @@ def main(order: ModemOrder, fds: list[int], control: Channel) -> None:
     }
     gc.freeze()  # A full collection of all that the host imported would stall the pacing.
     linux.keep_freed_memory(_WORKING_BYTES)
-    Modem(transport, network, Channel.from_fd(fds[0]), control).run(held)
+    Modem(transport, network, fds[0], control).run(held)
 
 
 def _try_sysctl(name: str, value: str) -> str:
@@ -72,12 +72,13 @@ def _interface_mtu() -> int:
 class Modem:
     """Keeps the deadlines and the books, so that a transport only has to move bytes."""
 
-    def __init__(self, transport: Transport, network: Network, app: Channel, control: Channel):
+    def __init__(self, transport: Transport, network: Network, app: int, control: Channel) -> None:
         self._transport = transport
         self._station = transport.station
-        self._app, self._control = app, control
+        self._app = Mailbox[PortSend | PortCancel](app, PortSend | PortCancel, blocking=False)
+        self._control = control
         self._selector = DefaultSelector()
-        self._selector.register(app, EVENT_READ)
+        self._selector.register(self._app, EVENT_READ)
         self._selector.register(control, EVENT_READ)
         self._driver: DatagramDriver | None = None
         if isinstance(transport, DatagramTransport):
@@ -86,7 +87,7 @@ class Modem:
             transport.open(network, self._selector)
         self._unconfirmed: dict[int, set[int]] = {}
         self._deadlines: dict[int, float] = {}
-        self._for_app: deque[Arrival] = deque()
+        self._for_app: deque[Letter] = deque()
         self._app_is_gone = False
         self._usage = Usage()
         self._bytes_since_trim = 0
@@ -110,20 +111,27 @@ class Modem:
             linux.give_back_freed_memory()
         if self._driver and not self._for_app:
             self._driver.pause(wake)
-        wait = None if wake == NEVER else min(wake - time.monotonic(), _LONGEST_WAIT)
-        sending = bool(self._unconfirmed)
+        sending, resting_since = bool(self._unconfirmed), time.monotonic()
         served: set[int] = set()
         stopping = False
+        wait = None if wake == NEVER else min(wake - resting_since, _LONGEST_WAIT)
         selected = self._selector.select(wait)
         if self._driver:
             self._driver.note_selection()
+        woken_at = time.monotonic()
+        due = min(wake, woken_at)
+        may_have_stalled = woken_at - resting_since > SHORTEST_STALL
+        if may_have_stalled:
+            due = min(due, self._unread_since())
         for key, ready in selected:
             if key.fileobj is self._control:
                 stopping = isinstance(self._control.receive(), Stop)
             elif key.fileobj is self._app:
-                self._serve_app(ready)
+                due = min(due, self._serve_app(ready))
             else:
                 served.update(key.data(time.monotonic()))
+        if may_have_stalled:  # A connection that was just accepted may hold old data.
+            due = min(due, self._unread_since())
         now = time.monotonic()
         for message in [message for message, at in self._deadlines.items() if at <= now]:
             self._cancel(message, now)
@@ -133,44 +141,49 @@ class Modem:
             self._transport.advance(now)
         if EVERYONE in served or not served:
             served = served.union(*self._unconfirmed.values()) - {EVERYONE}
-        self._usage.charge(served, sending)
+        self._usage.charge(served, sending, idle=max(due - resting_since, 0))
         self._report(now)
         return not stopping
 
-    def _serve_app(self, ready: int) -> None:
+    def _unread_since(self) -> float:
+        return min(
+            [unread_since(key.fileobj) for key, _ in self._selector.select(0)], default=NEVER
+        )
+
+    def _serve_app(self, ready: int) -> float:
+        """Never waits for the app. Returns when the order that it took was sent, or NEVER."""
         try:
             if ready & EVENT_READ:
-                self._take_order()
-            if ready & EVENT_WRITE:
-                self._hand_over()
+                return self._take_order()
+            self._hand_over()
+        except BlockingIOError:
+            self._selector.modify(self._app, EVENT_READ | (EVENT_WRITE if self._for_app else 0))
         except EOFError:  # The experiment hears of it from the host, and decides what follows.
             self._app_is_gone = True
+            self._for_app.clear()
             self._selector.unregister(self._app)
             self._app.close()
+        return NEVER
 
-    def _take_order(self) -> None:
-        order, fds = self._app.receive_with_fds()
+    def _take_order(self) -> float:
+        order, body, sent_at = self._app.receive()
         if isinstance(order, PortCancel):
             self._cancel(order.message, time.monotonic())
-        elif isinstance(order, PortSend):
-            spool = Spool(fds[0])
-            send = order.read(spool)
-            self._bytes_since_trim += len(spool)
+        else:
+            send = order.read(body)
+            self._bytes_since_trim += len(body)
             if send.own:
                 self._unconfirmed.setdefault(send.message, set()).update(send.own)
                 if send.deadline is not None:
                     self._deadlines[send.message] = send.deadline
                 self._transport.send(send, time.monotonic())
+        return sent_at
 
     def _hand_over(self) -> None:
-        """One delivery each time that the socket has room: a busy app never blocks the modem."""
-        arrival = self._for_app.popleft()
-        estimate = self._transport.estimate(arrival.sender)
-        delivery = PortDelivery(arrival.message, arrival.sender, arrival.arrived, estimate)
-        self._app.send(delivery, [arrival.body.descriptor])
-        self._bytes_since_trim += len(arrival.body)
-        if not self._for_app:
-            self._selector.modify(self._app, EVENT_READ)
+        while self._for_app:
+            self._app.send(self._for_app[0])
+            self._bytes_since_trim += self._for_app.popleft().body_end
+        self._selector.modify(self._app, EVENT_READ)
 
     def _report(self, now: float) -> None:
         while self._station.arrivals:
@@ -179,8 +192,10 @@ class Modem:
             whole, cpu = arrival.arrived is None, self._usage.claim(arrival.sender)
             self._control.send(Arrived(arrival.message, client, direction, now, whole, cpu))
             if not self._app_is_gone:
-                self._for_app.append(arrival)
-                self._selector.modify(self._app, EVENT_READ | EVENT_WRITE)
+                estimate = self._transport.estimate(arrival.sender)
+                delivery = PortDelivery(arrival.message, arrival.sender, arrival.arrived, estimate)
+                self._for_app.append(Letter.write(delivery, arrival.body))
+                self._serve_app(EVENT_WRITE)
         while self._station.confirmations:
             self._end(*self._station.confirmations.popleft(), "delivered", now)
 
@@ -222,5 +237,6 @@ class Modem:
                 starved_seconds=usage.starved_seconds(),
                 socket_drops=socket_drops(),
                 details={**drops, **sysctls, **self._transport.details()},
+                stalled_seconds=usage.stalled_seconds,
             )
         )

@@ -45,7 +45,7 @@ class LoopbackNetwork:
         app_end, modem_end = socket.socketpair()
         self.controls[node], control = Channel.pair()
         self.ports[node], self.transports[node] = Port(app_end.detach()), transport
-        modem = Modem(transport, self.network, Channel(modem_end), control)
+        modem = Modem(transport, self.network, modem_end.detach(), control)
         self._threads[node] = threading.Thread(target=modem.run, args=({},), daemon=True)
         self._threads[node].start()
         self.controls[node].expect(Ready)
