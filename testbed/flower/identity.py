@@ -28,7 +28,7 @@ def assume_identity(order: AppOrder) -> Context:
 def context_of(order: AppOrder) -> Context:
     partition: dict[str, bool | int | float | str]
     partition = {"partition-id": order.node, "num-partitions": order.clients}
-    node_config = {} if order.node == SERVER else partition
+    node_config = {} if order.node == SERVER else partition | order.node_config
     return Context(
         RUN_ID, node_id_of(order.node), {**node_config}, RecordDict(), dict(order.run_config)
     )

@@ -14,6 +14,7 @@ from typing import Any
 
 import flwr
 from flwr.app import Array, Message, Metadata, RecordDict
+from flwr.clientapp import ClientApp
 
 from testbed.core.errors import InputError
 
@@ -103,6 +104,8 @@ def check(deployment: bool = False) -> None:
     metadata = Metadata(1, "", 0, 0, "", "", 0.0, 1.0, "query")
     if not {"_message_id", "_run_id"} <= vars(metadata).keys():
         raise _unsupported("keeps a message's ids elsewhere")
+    if not hasattr(ClientApp(), "_registered_funcs"):
+        raise _unsupported("keeps a ClientApp's functions elsewhere")
 
 
 def replace(name: str, replacement: Callable[..., Any]) -> None:
@@ -129,6 +132,11 @@ def set_message_id(message: Message, message_id: str) -> None:
 
 def set_run_id(message: Message, run_id: int) -> None:
     vars(message.metadata)["_run_id"] = run_id
+
+
+def handled_types(app: ClientApp) -> set[str]:
+    """The message types that have a function, such as `train.default`. Empty for a `client_fn`."""
+    return set(app._registered_funcs)
 
 
 @cache
