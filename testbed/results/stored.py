@@ -25,6 +25,13 @@ _NEEDED = {
     "transfers": "round client direction kind outcome message start end",
     "clients": "round client group cause",
 }
+_OTHER_NUMBERS = (
+    "train_seconds",
+    "scoring_seconds",
+    "paused_seconds",
+    "gnb_air_bytes",
+    "ue_air_bytes",
+)
 
 
 @dataclass
@@ -121,7 +128,7 @@ def _typed_rows(file: Path) -> Iterator[dict[str, Any]]:
         raise ValueError(f"its first line has no column '{missing[0]}' between commas")
     # Columns that a user has added in a spreadsheet stay text.
     noise = (name for name in header if name.startswith("noise."))
-    numeric = {*needed, "train_seconds", *noise, *filter(_is_metric, header)} - _TEXT_COLUMNS
+    numeric = {*needed, *_OTHER_NUMBERS, *noise, *filter(_is_metric, header)} - _TEXT_COLUMNS
     readers = [_number if name in numeric else unguarded for name in header]
     for number, cells in enumerate(lines, start=2):
         if not "".join(cells).strip():
