@@ -13,6 +13,7 @@ from testbed.core.events.learning import (
     ClientBusy,
     ClientWorked,
     Notice,
+    NoTraining,
     Proceed,
     RoundEnded,
     RoundStarting,
@@ -80,6 +81,8 @@ class Conductor:
         self._cut_short_at = math.inf
         self._patience = _STOPPING_SECONDS
         self._writing_seconds = 0.0
+        self._round = 0
+        """The number of the latest round. An app's own numbers may skip some."""
         self.rounds_started = 0
 
     def wire(self, in_containers: bool, pcap: bool) -> str:
@@ -140,7 +143,7 @@ class Conductor:
         self._allow(_AIR_SECONDS)
         self._read_counters()
         for event in self._from_server:
-            if isinstance(event, RoundEnded | AppFinished):
+            if isinstance(event, RoundEnded):
                 self._publish(event)
         if (air := self._air) and self._emulator and modems + apps:
             air.tell(Stop())
@@ -186,6 +189,7 @@ class Conductor:
             self._air.tell(clock)
             self._publish(clock)
         self.rounds_started += 1
+        self._round = event.round
         self._nodes[SERVER].app.tell(Proceed())
 
     def _lose_hung_clients(self) -> None:
@@ -228,7 +232,7 @@ class Conductor:
             self._announce_loss(client, cause)
 
     def _announce_loss(self, client: int, cause: str) -> None:
-        back_in = self._scenario.devices()[client].faults.next_presence(self.rounds_started + 1)
+        back_in = self._scenario.devices()[client].faults.next_presence(self._round + 1)
         self._announce(
             ClientLost(client, cause, back_in if self._processes.has_host(client) else None)
         )
@@ -255,7 +259,7 @@ class Conductor:
         if not self._wait(all_ready, _SLOW_START_SECONDS):
             name = name_of(next(unready()))
             text = f"The {name} is still loading the app. If it hangs, logs/{name}.log may say why."
-            self._publish(Notice(self.rounds_started + 1, text))
+            self._publish(Notice(self._round + 1, text))
             self._wait(all_ready)
 
     def _wait(self, done: Callable[[], bool], seconds: float = math.inf) -> bool:
@@ -282,6 +286,8 @@ class Conductor:
                 self._publish(event)
             case Ready() if process:
                 process.ready = True
+            case NoTraining():
+                self._nodes[SERVER].app.tell(event)
             case ClientBusy(deadline=deadline) if process:
                 process.busy_until = deadline
             case ClientWorked() if process:
@@ -292,9 +298,7 @@ class Conductor:
             case AirReady(emulator=emulator):
                 self._emulator = emulator
             case RoundStarting() | RoundEnded() | AppFinished():
-                if isinstance(event, AppFinished):
-                    self._app_finished = True
-                    self._allow(0)
+                self._app_finished |= isinstance(event, AppFinished)
                 self._from_server.append(event)
             case _:
                 self._counters_owed -= isinstance(event, LinkCounters)

@@ -15,6 +15,7 @@ from testbed.experiment.folder import MODEL_FILE
 from testbed.experiment.processes import Process, Processes
 from testbed.runtime.base import AIR, Host
 from testbed.scenario import Scenario
+from testbed.scenario.groups import Faults
 
 
 @dataclass
@@ -41,6 +42,7 @@ class Launcher:
         self._hosts = hosts
         self._processes = processes
         self._folder = folder
+        self._has_faults = any(device.faults != Faults() for device in scenario.devices())
         self._networks: dict[int, int] = {}
         self._app_ends: dict[int, socket.socket] = {}
 
@@ -119,4 +121,6 @@ class Launcher:
             threads=scenario.threads,
             messages=scenario.messages.written(),
             model_file=str(self._folder / MODEL_FILE),
+            node_config={} if node == SERVER else scenario.devices()[node].node_config,
+            faults=self._has_faults,
         )

@@ -11,6 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from testbed.experiment.sweep.plan import Cell
 from testbed.experiment.sweep.store import Store
 from testbed.results import wording
+from testbed.results.metrics import from_json
 from testbed.results.progress import plain_console
 from testbed.scenario.direction import direction_of
 
@@ -95,7 +96,7 @@ class SweepProgress:
 def _account(summary: Mapping[str, Any]) -> str:
     if summary["status"] == "failed":
         return f"failed: {summary['error']}"
-    updates, metrics = summary["updates"], summary["metrics"]
+    updates, metrics = summary["updates"], from_json(summary["metrics"])
     parts = [
         wording.duration(summary["seconds"]),
         f"{updates['delivered']}/{updates['expected']} updates",
