@@ -8,13 +8,15 @@ from contextlib import ExitStack
 from itertools import pairwise
 
 import pytest
+from pyroute2 import IPRoute
 
 from testbed.core import linux
 from testbed.core.nodes import SERVER, address_of
 from testbed.link import wiring
 from testbed.link.emulator import Plan
-from testbed.link.netem import Netem
-from testbed.link.settings import Link, resolve
+from testbed.link.netem import Netem, qdiscs
+from testbed.link.netem.stages import stages
+from testbed.link.settings import Link, Phase, resolve
 
 SO_RCVBUFFORCE, SO_TIMESTAMPNS = 33, 35
 LINKS = {
@@ -23,6 +25,8 @@ LINKS = {
     "queue": {"rate": "8kbit", "queue": "10kB"},
     "fades": {"loss": 0.3, "burst": "8 packets", "queue": "10MB"},
     "step": {"loss": 0.5, "burst": 4, "schedule": [{"at": "0s", "loss": 0, "rate": "80kbit"}]},
+    "sound": {"rate": "40kbit", "delay": "500ms", "loss": 0.2, "queue": "1MB"},
+    "tampered": {"rate": "80kbit", "delay": "100ms", "queue": "1MB"},
 }
 
 
@@ -70,6 +74,11 @@ def bench():
             end.bind(("", 9))
         linux.enter_new_network()
         netem = Netem(plan, wiring.connect(list(networks.values()), plan.mtu))
+        with IPRoute() as netlink:
+            for stage, qdisc in stages(Phase(rate="40kbit", delay="900ms"), 1500, 0).items():
+                if stage != "queue":
+                    device = socket.if_nametoindex(f"{stage}-{list(LINKS).index('tampered')}-down")
+                    qdiscs.install(netlink, device, qdisc)
         for node, network in networks.items():
             linux.enter_network(network)
             wiring.configure_node(node, len(LINKS))
@@ -97,6 +106,8 @@ def test_the_queue_holds_bytes_and_not_packets(bench):
     drained = (time.time() - sent[0]) * 8e3 / 8
     counts = bench.counts("queue")
     assert 10_000 <= 100 * (counts.packets - counts.overflowed) <= 10_000 + 1500 + drained
+    assert counts.wire_bytes == 20_000
+    assert counts.air_bytes == 100 * (counts.packets - counts.overflowed)
 
 
 def test_fades_have_their_mean_length(bench):
@@ -114,3 +125,18 @@ def test_a_step_replaces_the_loss_model_and_the_rate(bench):
     began = bench.send("step", 20, 100)[0]
     arrivals = bench.receive("step")
     assert len(arrivals) == 20 and arrivals[-1][1] - began >= 20 * 100 * 8 / 80e3
+
+
+def test_the_account_measures_rate_and_delay_and_names_the_link_that_is_off(bench):
+    for name in ("sound", "tampered"):
+        bench.send(name, 30, 1000)
+    for name in ("sound", "tampered"):
+        bench.receive(name)
+    account = bench.netem.finish()
+    sound, tampered = account.rows[-3], account.rows[-1]
+    for row, delay in ((sound, 0.5), (tampered, 0.9)):
+        assert row["measured_rate"] == pytest.approx(40e3, rel=0.05)
+        assert row["measured_delay"] == pytest.approx(delay, rel=0.05)
+    on_rate, on_delay = account.notes
+    assert "client-6 downlink carried" in on_rate and "80kbit was asked" in on_rate
+    assert "client-6 downlink delayed" in on_delay and "100.0 ms was asked" in on_delay

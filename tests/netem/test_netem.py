@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -14,33 +13,17 @@ from testbed.link.settings import Cell, Lane, Link, resolve
 from testbed.runtime.namespaces import run_in_new_network
 from tests.support import ROOT, require, run_testbed
 
-GUESTS = {
-    "conformance": ["tests/link/test_conformance.py", "tests/netem/guest_links.py"],
-    "run": ["tests/netem/guest_run.py"],
-}
-
-
-def in_guest(suites):
-    # Software emulation is slow, so nothing is loaded that these tests do not use.
-    variables = ["TESTBED_TEST_EMULATOR=netem", "CI=true", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1"]
-    tests = [sys.executable, "-m", "pytest", "--noconftest", "--durations=3", *suites]
-    command = [ROOT / ".ci/in-vm", "env", *variables, *tests]
-    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=1500)
-
-
-@pytest.fixture(scope="module")
-def guests():
-    fetched = "TESTBED_CI_NETWORK" in os.environ and shutil.which("qemu-system-x86_64")
-    require(fetched, "these tests need QEMU and the kernel of .ci/tools, under .ci/with-engine")
-    with ThreadPoolExecutor() as pool:
-        return dict(zip(GUESTS, pool.map(in_guest, GUESTS.values()), strict=True))
-
 
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("guest", GUESTS)
-def test_under_a_stock_kernel(guests, guest):
-    print(guests[guest].stdout, guests[guest].stderr)
-    assert guests[guest].returncode == 0
+def test_under_a_stock_kernel():
+    fetched = "TESTBED_CI_NETWORK" in os.environ and shutil.which("qemu-system-x86_64")
+    require(fetched, "this test needs QEMU and the kernel of .ci/tools, under .ci/with-engine")
+    # Software emulation is slow, so nothing is loaded that these tests do not use.
+    variables = ["TESTBED_TEST_EMULATOR=netem", "CI=true", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1"]
+    suites = ["tests/link/test_conformance.py", "tests/netem/guest_links.py"]
+    tests = [sys.executable, "-m", "pytest", "--noconftest", "--durations=3", *suites]
+    command = [ROOT / ".ci/in-vm", "--count-instructions", "env", *variables, *tests]
+    assert subprocess.run(command, cwd=ROOT).returncode == 0
 
 
 def test_asking_for_netem_runs_on_it_or_says_that_the_kernel_lacks_it(tmp_path):

@@ -17,11 +17,15 @@ from testbed.core.seeds import derive_seed
 from testbed.link import account
 from testbed.link.emulator import Plan
 from testbed.link.netem import qdiscs
-from testbed.link.netem.paths import Offered, Paths
+from testbed.link.netem.paths import Paths
 from testbed.link.netem.stages import fade_chances, stages
+from testbed.link.netem.tap import Tap
+from testbed.link.netem.timing import Timing
+from testbed.link.netem.totals import Total
 from testbed.link.settings import Phase
 
 _TOLERATED_STEP_LATENESS = 0.05
+_SECONDS_TO_READ_THE_TAP = 0.25
 
 
 @dataclass
@@ -45,30 +49,6 @@ class _Expectation:
         self.longest_memory = max(self.longest_memory, memory)
 
 
-class _Total:
-    """One direction over all clients. A broadcast is offered once, and its drops are their mean."""
-
-    def __init__(self, clients: int) -> None:
-        self._before, self._broadcast_before = [Counts()] * clients, 0
-        self._dropped = self._overflowed = 0.0
-
-    def advance(self, lanes: list[Counts], broadcast: Offered) -> Counts:
-        # The kernel does not say which drops were a broadcast's, so they are taken in proportion.
-        copies = len(lanes) - 1
-        repeated = (broadcast.packets - self._broadcast_before) * copies / len(lanes)
-        for now, before in zip(lanes, self._before, strict=True):
-            weight = max(0.0, 1 - repeated / max(now.packets - before.packets, 1))
-            self._dropped += weight * (now.dropped - before.dropped)
-            self._overflowed += weight * (now.overflowed - before.overflowed)
-        self._before, self._broadcast_before = lanes, broadcast.packets
-        return Counts(
-            sum(lane.packets for lane in lanes) - copies * broadcast.packets,
-            sum(lane.wire_bytes for lane in lanes) - copies * broadcast.size,
-            round(self._dropped),
-            round(self._overflowed),
-        )
-
-
 class Netem:
     def __init__(self, plan: Plan, ports: list[int]) -> None:
         self._plan = plan
@@ -76,11 +56,13 @@ class Netem:
         self._paths = Paths(self._netlink, ports, plan.mtu)
         self._lanes = [lane for link in plan.links for lane in (link.uplink, link.downlink)]
         self._expectations = [_Expectation(lane) for lane in self._lanes]
-        self._totals = [_Total(len(plan.links)) for _ in DIRECTIONS]
+        self._totals = [Total(len(plan.links)) for _ in DIRECTIONS]
         self._installed: dict[int, qdiscs.Qdisc] = {}
         self._steps: list[tuple[float, dict[int, Phase]]] = []
         self._worst_lateness = 0.0
         self._apply(dict(enumerate(self._lanes)))
+        self._timing = Timing(self._lanes, self._paths.devices)
+        self._tap = Tap(ports, self._timing.exits)
 
     def start_clock(self, at: float) -> None:
         steps: dict[float, dict[int, Phase]] = defaultdict(dict)
@@ -97,37 +79,49 @@ class Netem:
             wait = due - time.monotonic()
             if wait <= 0:
                 self._steps.pop()
+                began = time.time()
                 self._worst_lateness = max(self._worst_lateness, self._apply(phases) - due)
+                for number, phase in phases.items():
+                    self._timing.lanes[number].change(phase, began, time.time())
             elif control.poll(math.ceil(min(wait, 60) * 1000)):
                 return
         control.poll()
 
     def counters(self) -> LinkCounters:
+        next_step = self._steps[-1][0] if self._steps else math.inf
+        if self._tap.is_full() and next_step - time.monotonic() > _SECONDS_TO_READ_THE_TAP:
+            self._timing.read(self._tap.window())
+            self._tap.restart()
         found = qdiscs.read_all(self._netlink)
         alone, broadcast = self._paths.offered()
-        lanes = [
-            Counts(
-                own.packets + shared.packets,
-                own.size + shared.size,
-                dropped=found[devices["loss"]].drops,
-                overflowed=found[devices["queue"]].drops,
+        lanes = []
+        for own, shared, devices in zip(alone, broadcast, self._paths.devices, strict=True):
+            queue, size = found[devices["queue"]], own.size + shared.size
+            lanes.append(
+                Counts(
+                    own.packets + shared.packets,
+                    size,
+                    dropped=found[devices["loss"]].drops,
+                    overflowed=queue.drops,
+                    # What came between the two readings must not look as if it had overflowed.
+                    air_bytes=queue.admitted_bytes if queue.drops else size,
+                )
             )
-            for own, shared, devices in zip(alone, broadcast, self._paths.devices, strict=True)
-        ]
-
         uplink = self._totals[0].advance(lanes[0::2], broadcast[0])
         downlink = self._totals[1].advance(lanes[1::2], broadcast[1])
         return LinkCounters(uplink, downlink, lanes[0::2], lanes[1::2])
 
     def finish(self) -> LinkMeasured:
         found = qdiscs.read_all(self._netlink)
+        self._timing.read(self._tap.window())
         rows: list[dict[str, Any]] = []
-        notes = []
+        notes = list(self._timing.notes())
         for number, expected in enumerate(self._expectations):
             queue, loss = (found[self._paths.devices[number][stage]] for stage in ("queue", "loss"))
             expected.advance(loss)
             row = account.blank_row(number, self._lanes[number])
             row |= {"packets": queue.admitted + queue.drops, "overflowed": queue.drops}
+            row |= self._timing.lanes[number].measured()
             if expected.packets:
                 row["loss"] = expected.mean / expected.packets
                 row["measured_loss"] = loss.drops / expected.packets

@@ -94,9 +94,10 @@ class Found:
     def __init__(self, message: nlmsg) -> None:
         self.message = message
         statistics = message.get_attr("TCA_STATS2")
-        queue = statistics.get_attr("TCA_STATS_QUEUE")
+        sent, queue = statistics.get_attr("TCA_STATS_BASIC"), statistics.get_attr("TCA_STATS_QUEUE")
         self.drops: int = queue["drops"]
-        self.admitted: int = statistics.get_attr("TCA_STATS_BASIC")["packets"] + queue["qlen"]
+        self.admitted: int = sent["packets"] + queue["qlen"]
+        self.admitted_bytes: int = sent["bytes"] + queue["backlog"]
 
 
 def install(netlink: IPRoute, device: int, qdisc: Qdisc) -> None:

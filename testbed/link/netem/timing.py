@@ -1,0 +1,168 @@
+"""The rate and delay that the run's own packets met, beside those that were asked for."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from testbed.core.units import format_rate
+from testbed.link.account import lane_name
+from testbed.link.netem.tap import Passage
+from testbed.link.settings import Phase
+
+_LONG_BUSY_PERIOD = 0.05  # Over less than this, one late timer blurs a rate.
+_TOLERATED_SHARE = 0.05
+_TOLERATED_MEAN_LATENESS = 0.001
+_TOLERATED_LATENESS = 0.5
+_NOTICEABLE_SECONDS = 0.05  # In all. Any shared machine stalls now and then.
+_MEND = "Lower the rate or the number of clients, or stop other work on this machine."
+
+
+@dataclass
+class _Busy:
+    """Packets that each waited for the one before, and so show the rate."""
+
+    bits: int = 0
+    seconds: float = 0.0
+    asked_seconds: float = 0.0
+
+
+class LaneTiming:
+    """Hears each packet leave the rate stage, and then the delay stage unless it is lost."""
+
+    def __init__(self, phase: Phase) -> None:
+        self._since = [-math.inf]
+        self._phases: list[Phase | None] = [phase]
+        self._busy, self._period = _Busy(), _Busy()
+        self._in_flight: dict[bytes, tuple[float, float, Phase] | None] = {}
+        self._last_left = self._last_due = -math.inf
+        self._delivered = 0
+        self._delay = self._asked_delay = self._lateness = self._earliness = self._worst = 0.0
+
+    def change(self, phase: Phase, began: float, ended: float) -> None:
+        """In between, the stages were being set, and no phase held."""
+        self._since += [began, ended]
+        self._phases += [None, phase]
+
+    def transmit(self, mark: bytes, size: int, offered: float, now: float) -> None:
+        phase = self._phase_at(now)
+        left = now
+        if not phase or phase is not self._phase_at(offered) or self._last_left == -math.inf:
+            self._end_period()
+        elif offered <= self._last_left:
+            self._period.bits += 8 * size
+            self._period.seconds += now - self._last_left
+            self._period.asked_seconds += 8 * size / phase.rate
+        else:
+            self._end_period()
+            left = min(now, offered + 8 * size / phase.rate)  # A late start is lateness too.
+        self._last_left = now
+        # Of two packets with one mark, either may be the one that arrives.
+        unique = mark not in self._in_flight
+        self._in_flight[mark] = (left, now, phase) if phase and unique else None
+
+    def deliver(self, mark: bytes, now: float) -> None:
+        flight = self._in_flight.get(mark)
+        if not flight:
+            self._last_due = max(self._last_due, now)
+            return
+        del self._in_flight[mark]
+        left, really_left, phase = flight
+        # Packets keep their order, so one may be held until the one before it is due.
+        self._last_due = max(self._last_due, left + phase.delay + phase.jitter)
+        lateness = max(now - self._last_due, 0)
+        self._delivered += 1
+        self._delay += now - left
+        self._asked_delay += phase.delay
+        self._lateness += lateness
+        self._earliness += max(really_left + phase.delay - phase.jitter - now, 0)
+        self._worst = max(self._worst, lateness)
+
+    def end_window(self) -> None:
+        self._end_period()
+        self._in_flight.clear()
+        self._last_left = -math.inf
+
+    def measured(self) -> dict[str, Any]:
+        """The columns of the lane's row that there were packets for."""
+        row = {}
+        if self._busy.seconds:
+            row["measured_rate"] = self._busy.bits / self._busy.seconds
+        if self._delivered:
+            row["measured_delay"] = self._delay / self._delivered
+            row["mean_lateness"] = self._lateness / self._delivered
+            row["worst_lateness"] = self._worst
+        return row
+
+    def rate_fault(self) -> str | None:
+        busy = self._busy
+        tolerated = max(_TOLERATED_SHARE * busy.asked_seconds, _NOTICEABLE_SECONDS)
+        if abs(busy.seconds - busy.asked_seconds) <= tolerated:
+            return None
+        measured, asked = (
+            format_rate(float(f"{busy.bits / seconds:.3g}"))
+            for seconds in (busy.seconds, busy.asked_seconds)
+        )
+        return f"carried {measured} where {asked} was asked"
+
+    def delay_fault(self) -> str | None:
+        tolerated = max(
+            _TOLERATED_SHARE * self._asked_delay,
+            _TOLERATED_MEAN_LATENESS * self._delivered,
+            _NOTICEABLE_SECONDS,
+        )
+        if self._lateness + self._earliness <= tolerated and self._worst <= _TOLERATED_LATENESS:
+            return None
+        measured, asked = (
+            1e3 * sum_ / self._delivered for sum_ in (self._delay, self._asked_delay)
+        )
+        return (
+            f"delayed packets by {measured:.1f} ms where {asked:.1f} ms was asked, and the worst "
+            f"was {self._worst * 1e3:.0f} ms late"
+        )
+
+    def _phase_at(self, time: float) -> Phase | None:
+        return self._phases[bisect_right(self._since, time) - 1]
+
+    def _end_period(self) -> None:
+        if self._period.seconds >= _LONG_BUSY_PERIOD:
+            self._busy.bits += self._period.bits
+            self._busy.seconds += self._period.seconds
+            self._busy.asked_seconds += self._period.asked_seconds
+        self._period = _Busy()
+
+
+class Timing:
+    """Follows packets from a port through the devices of their lane."""
+
+    def __init__(self, phases: Sequence[Phase], devices: Sequence[Mapping[str, int]]) -> None:
+        self.lanes = [LaneTiming(phase) for phase in phases]
+        self._rate_stages, self._delay_stages = (
+            {stages[stage]: lane for stages, lane in zip(devices, self.lanes, strict=True)}
+            for stage in ("rate", "loss")
+        )
+
+    @property
+    def exits(self) -> list[int]:
+        return [*self._rate_stages, *self._delay_stages]
+
+    def read(self, window: Iterable[Passage]) -> None:
+        offered: dict[bytes, float] = {}
+        for device, now, size, mark in window:
+            if lane := self._rate_stages.get(device):
+                # One that was not seen to come has waited since before the window.
+                lane.transmit(mark, size, offered.get(mark, -math.inf), now)
+            elif lane := self._delay_stages.get(device):
+                lane.deliver(mark, now)
+            else:
+                offered[mark] = now
+        for lane in self.lanes:
+            lane.end_window()
+
+    def notes(self) -> Iterator[str]:
+        for fault in (LaneTiming.rate_fault, LaneTiming.delay_fault):
+            found = [(n, text) for n, text in enumerate(map(fault, self.lanes)) if text]
+            if found:
+                others = f" It is one of {len(found)} that missed." if found[1:] else ""
+                yield f"netem did not hold: {lane_name(found[0][0])} {found[0][1]}.{others} {_MEND}"
