@@ -1,31 +1,28 @@
 from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlencode
 
 from testbed.cli.options import OutOption, ScenarioArgument, SetOption
 from testbed.cli.run import run_and_exit
 from testbed.core.errors import RunError
 
+if TYPE_CHECKING:
+    from testbed.scenario import Draft
+
 
 def up(
     scenario: ScenarioArgument = "quickstart", sets: SetOption = None, out: OutOption = None
 ) -> None:
-    """Run one scenario in containers with dashboards, or in namespaces where Docker is missing."""
+    """Run one scenario in containers with dashboards, or in namespaces where Docker cannot."""
     from testbed.experiment.folder import new_folder, refuse_taken
-    from testbed.runtime.choice import choose_runtime
-    from testbed.runtime.docker import obstacle
     from testbed.scenario import read
 
     draft = read(scenario, sets or ())
-    no_docker = obstacle()
-    if draft.resolve().runtime == "auto" and not no_docker:
-        draft = draft.with_value("runtime", "docker")
-    runtime = choose_runtime(draft.resolve())
     with nullcontext(out) if out else new_folder(draft.name) as folder:
         refuse_taken(folder)
-        print(f"Running in {'containers' if runtime.in_containers else 'namespaces'}.", flush=True)
-        if no_docker:
-            print(f"Containers and dashboards need Docker. {no_docker}", flush=True)
-        port = None if no_docker else _start_dashboards(folder.resolve().name)
+        draft, engine_serves = _settle_runtime(draft, folder.resolve())
+        port = _start_dashboards(folder.resolve().name) if engine_serves else None
         run_and_exit(draft, folder, metrics_port=port)
 
 
@@ -33,12 +30,20 @@ def down() -> None:
     """Remove the dashboards and their history. Results folders stay."""
     from testbed.runtime.docker import dashboards, obstacle
 
-    if cause := obstacle():
+    if cause := obstacle() or dashboards.obstacle():
         print(f"No dashboards were stopped. {cause}")
-    elif dashboards.has_compose():
-        dashboards.stop()
     else:
-        print("No dashboards were stopped, since `docker compose` is not installed.")
+        dashboards.stop()
+
+
+def _settle_runtime(draft: "Draft", folder: Path) -> tuple["Draft", bool]:
+    from testbed.runtime.choice import prefer_containers
+
+    runtime, no_docker = prefer_containers(draft.resolve(), folder)
+    place = "containers" if runtime.in_containers else "namespaces"
+    why = f", without dashboards. {no_docker}" if no_docker else "."
+    print(f"Running in {place}{why}", flush=True)
+    return draft.with_value("runtime", runtime.name), not no_docker
 
 
 def _start_dashboards(run: str) -> int | None:
@@ -46,8 +51,8 @@ def _start_dashboards(run: str) -> int | None:
     from testbed.results.prometheus import run_label
     from testbed.runtime.docker import dashboards
 
-    if not dashboards.has_compose():
-        print("The dashboards need Docker's compose plugin, which is not installed.", flush=True)
+    if cause := dashboards.obstacle():
+        print(f"Going on without dashboards. {cause}", flush=True)
         return None
     try:
         address = dashboards.start("prometheus")

@@ -1,6 +1,8 @@
 """Which runtime a scenario gets."""
 
-from testbed.core.errors import InputError
+from pathlib import Path
+
+from testbed.core.errors import InputError, RunError
 from testbed.runtime import namespaces
 from testbed.runtime.base import Runtime
 from testbed.scenario import Scenario
@@ -19,6 +21,24 @@ def choose_runtime(scenario: Scenario) -> Runtime:
             return _docker(scenario)
         except InputError as second:
             raise InputError(f"{first}\n{second}") from None
+
+
+def prefer_containers(scenario: Scenario, folder: Path) -> tuple[Runtime, str | None]:
+    """Here `auto` takes containers if they really start. Also says in a line why Docker cannot."""
+    from testbed.runtime.docker import Docker, obstacle
+
+    if scenario.runtime != "auto":
+        return choose_runtime(scenario), obstacle()
+    try:
+        containers = Docker(scenario)
+        containers.try_out(folder)
+    except (InputError, RunError) as first:
+        try:
+            fallback = namespaces.Namespaces(scenario)
+        except InputError as second:
+            raise InputError(f"{first}\n{second}") from None
+        return fallback, str(first).removeprefix("runtime: ").splitlines()[0]
+    return containers, None
 
 
 def _docker(scenario: Scenario) -> Runtime:

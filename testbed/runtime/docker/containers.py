@@ -14,12 +14,18 @@ from testbed.core.errors import InputError
 from testbed.core.nodes import SERVER
 from testbed.core.units import format_size
 from testbed.runtime.base import AIR
+from testbed.runtime.docker.engine import has_option
 from testbed.scenario import Resources, Scenario
+from testbed.scenario.node_config import paths_in
 
 _SOCKET = "/run/testbed.sock"
 _SHORTEST_QUOTA, _SHORT_PERIOD = 1000, 10_000  # Microseconds.
-# Ten times a node's weight, since niceness does not reach across containers.
-_AIR_CPU_SHARES = 10 * 1024
+# Ten times a node's weight, since niceness does not reach across containers. Under cgroup v2 a
+# node has 100, and runc makes 1,000 of these shares, or 1,400 by its newer formula.
+_AIR_CPU_SHARES = {"1": 10 * 1024, "2": 26_200}
+# A mount in or over these would cover the image's own files.
+_SYSTEM_TREES = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr")
+_SYSTEM_FOLDERS = ("/", "/opt", "/opt/testbed", "/run", "/tmp", "/var")
 
 
 def check_limits(scenario: Scenario, engine_info: Mapping[str, Any]) -> None:
@@ -51,11 +57,16 @@ class Blueprint:
     """The Docker SDK's arguments for the containers of one run."""
 
     def __init__(
-        self, scenario: Scenario, folder: Path, environment: Mapping[str, str], rootless: bool
+        self,
+        scenario: Scenario,
+        folder: Path,
+        environment: Mapping[str, str],
+        engine_info: Mapping[str, Any],
     ) -> None:
         self._scenario = scenario
-        self._log = folder / "logs" / "host.log"
-        self._rootless = rootless
+        self.log = folder / "logs" / "host.log"
+        self._rootless = has_option(engine_info, "rootless")
+        self._air_shares = _AIR_CPU_SHARES[engine_info.get("CgroupVersion") or "1"]
 
         # Kept between runs, for compiled code and for what an app downloads.
         home = pooch.os_cache("testbed") / "container-home"
@@ -91,12 +102,23 @@ class Blueprint:
             "auto_remove": True,
         }
         if node == AIR:
-            return arguments | {"network_mode": "none", "cpu_shares": _AIR_CPU_SHARES}
+            return arguments | {"network_mode": "none", "cpu_shares": self._air_shares}
         # A container's /proc/sys is read-only, so its modem cannot tune the kernel itself.
         transport = self._scenario.transport
         arguments["sysctls"] = dict(transport.plugin.sysctls(transport.options))
-        limits = None if node == SERVER else self._scenario.devices()[node].resources
-        return arguments | (_limits(limits) if limits else {})
+        if node == SERVER:
+            return arguments
+        device = self._scenario.devices()[node]
+        arguments["mounts"] += [
+            Mount(str(path), str(path), type="bind", read_only=True)
+            for path in sorted(set(paths_in(device.node_config)))
+            if self._needs_mount(path)
+        ]
+        return arguments | (_limits(device.resources) if device.resources else {})
+
+    def _needs_mount(self, path: Path) -> bool:
+        taken = [*_SYSTEM_TREES, *(mount["Target"] for mount in self._mounts)]
+        return str(path) not in _SYSTEM_FOLDERS and not any(map(path.is_relative_to, taken))
 
     def _become_user(self, rights: list[str]) -> list[str]:
         """Docker's own --user would drop the network rights."""
@@ -114,7 +136,7 @@ class Blueprint:
 
     def _host(self) -> list[str]:
         # A container's own log is removed with it.
-        logged = ["sh", "-c", 'exec "$@" >>"$0" 2>&1', str(self._log)]
+        logged = ["sh", "-c", 'exec "$@" >>"$0" 2>&1', str(self.log)]
         return [*logged, "python", "-P", "-m", "testbed.runtime.host", "--connect", _SOCKET]
 
 

@@ -7,7 +7,7 @@ import subprocess
 from contextlib import suppress
 
 from testbed.core.errors import RunError
-from testbed.runtime.docker.engine import BUNDLED
+from testbed.runtime.docker.engine import BUNDLED, has_option, inspect
 
 _DEFAULT_PORTS = {"prometheus": 9090, "grafana": 3000}
 _SCRAPED_PORTS = range(9464, 9468)  # As in docker/prometheus.yml.
@@ -37,11 +37,14 @@ def free_metrics_port() -> int:
     )
 
 
-def has_compose() -> bool:
+def obstacle() -> str | None:
+    """Why an engine that can run containers cannot serve the dashboards."""
+    if has_option(inspect(), "rootless"):
+        return "Rootless Docker keeps them in a network of its own, apart from the run."
     probe = ["docker", "compose", "version"]
-    return (
-        bool(shutil.which("docker")) and not subprocess.run(probe, capture_output=True).returncode
-    )
+    if not shutil.which("docker") or subprocess.run(probe, capture_output=True).returncode:
+        return "They need Docker's compose plugin, which is not installed."
+    return None
 
 
 def _compose(*words: str, show: bool = True) -> str:

@@ -6,21 +6,24 @@ import os
 import sys
 import tarfile
 import threading
+import warnings
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
 from docker.client import DockerClient
+from docker.credentials import StoreError
 from rich.console import Console
 from rich.text import Text
+from urllib3.exceptions import HTTPError
 
 from testbed.core.errors import RunError
-from testbed.runtime.docker.engine import BUNDLED
+from testbed.runtime.docker.engine import BUNDLED, ENGINE_ERRORS, config_folder, explain
 from testbed.runtime.docker.requirements import DISTRIBUTION, requirement_files
 from testbed.runtime.docker.sources import Sources
 from testbed.scenario import Scenario
 
-_FAILED = "The image did not build. Mend what follows, or write runtime: namespaces."
+_MEND = "Mend that, or write runtime: namespaces."
 _LINES_IN_AN_ERROR = 15
 _ONE_BUILD = threading.Lock()  # A sweep's runs start side by side.
 
@@ -46,9 +49,19 @@ class Image:
         self.tag = f"{DISTRIBUTION}:{digest.hexdigest()[:12]}"
 
     def build_if_missing(self, engine: DockerClient) -> str:
-        with _ONE_BUILD:
-            if not engine.api.images(self.tag, quiet=True):
-                self._build(engine)
+        # The SDK warns of a missing credential helper, and then raises an error for it.
+        warnings.filterwarnings("ignore", module="docker.credentials")
+        try:
+            with _ONE_BUILD:
+                if not engine.api.images(self.tag, quiet=True):
+                    self._build(engine)
+        except StoreError as error:
+            raise RunError(
+                f"Docker's credential helper fails: {explain(error)}. Mend it, or take credsStore "
+                f"and credHelpers out of {config_folder() / 'config.json'}."
+            ) from error
+        except (*ENGINE_ERRORS, HTTPError) as error:  # urllib3's, if the engine breaks off.
+            raise RunError(f"The image did not build: {explain(error)}.\n{_MEND}") from error
         return self.tag
 
     def _build(self, engine: DockerClient) -> None:
@@ -91,8 +104,9 @@ def _follow(messages: Iterable[dict[str, Any]], console: Console) -> None:
     latest: deque[str] = deque(maxlen=_LINES_IN_AN_ERROR)
     with console.status("") as status:
         for message in messages:
-            if "error" in message:
-                raise RunError("\n".join([_FAILED, *latest, message["error"]]))
+            if cause := message.get("errorDetail", {}).get("message") or message.get("error"):
+                headline = f"The image did not build: {' '.join(cause.split())}"
+                raise RunError("\n".join([headline, *latest, _MEND]))
             output = Text.from_ansi(message.get("stream") or message.get("status", "")).plain
             for line in filter(None, map(str.strip, output.splitlines())):
                 if line.startswith("Step "):

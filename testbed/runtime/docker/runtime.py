@@ -1,9 +1,12 @@
 """Starts a container for each host, and waits until it has called back."""
 
+import math
 import os
 import secrets
 import socket
-from collections.abc import Iterator
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -14,15 +17,16 @@ from docker.models.containers import Container
 
 from testbed.core.channel import Channel
 from testbed.core.errors import InputError, RunError
-from testbed.core.nodes import name_of
+from testbed.core.nodes import SERVER, name_of
 from testbed.runtime.base import AIR, Host, Runtime
 from testbed.runtime.docker.cleanup import RUN_LABEL, tidy_run
 from testbed.runtime.docker.containers import Blueprint, check_limits
-from testbed.runtime.docker.engine import ENGINE_ERRORS, REQUESTS_AT_ONCE, connect, obstacle
+from testbed.runtime.docker.engine import ENGINE_ERRORS, REQUESTS_AT_ONCE, connect, explain, inspect
 from testbed.runtime.docker.image import Image, read_versions
 from testbed.scenario import Scenario
 
 _CHECK_SECONDS = 1
+_TRIAL_SECONDS = 120
 
 
 class Docker(Runtime):
@@ -31,10 +35,10 @@ class Docker(Runtime):
 
     def __init__(self, scenario: Scenario) -> None:
         super().__init__(scenario)
-        if cause := obstacle():
-            raise InputError(f"runtime: {cause}")
-        with closing(connect()) as engine:
-            self._engine_info = engine.info()
+        try:
+            self._engine_info = inspect()
+        except InputError as error:
+            raise InputError(f"runtime: {error}") from error
         check_limits(scenario, self._engine_info)
         self._versions = {"docker": self._engine_info["ServerVersion"]}
 
@@ -43,34 +47,55 @@ class Docker(Runtime):
 
     def prepare(self) -> None:
         with closing(connect()) as engine:
-            try:
-                Image(self.scenario).build_if_missing(engine)
-            except ENGINE_ERRORS as error:
-                raise RunError(f"Docker could not build the image: {error}") from error
+            self._versions["image"] = Image(self.scenario).build_if_missing(engine)
+
+    def try_out(self, folder: Path) -> None:
+        """Raises RunError unless containers start here and can write where the results will go."""
+        nearest = next(path for path in (folder, *folder.parents) if path.exists())
+        try:
+            with tempfile.TemporaryDirectory(prefix=".testbed-", dir=nearest) as trial:
+                Path(trial, "logs").mkdir()
+                with self._containers(Path(trial), [AIR, SERVER], _TRIAL_SECONDS):
+                    pass
+        except ENGINE_ERRORS as error:
+            raise RunError(f"Docker could not start a container: {explain(error)}.") from error
 
     @contextmanager
     def hosts(self, folder: Path) -> Iterator[dict[int, Host]]:
+        with self._containers(folder, range(AIR, self.scenario.clients), math.inf) as hosts:
+            yield hosts
+
+    @contextmanager
+    def _containers(
+        self, folder: Path, nodes: Sequence[int], patience: float
+    ) -> Iterator[dict[int, Host]]:
+        self.prepare()
         run = secrets.token_hex(4)
         with closing(connect()) as engine, ExitStack() as stack:
             try:
-                self._versions["image"] = Image(self.scenario).build_if_missing(engine)
-                sockets = stack.enter_context(tidy_run(engine, run))
-                hosts = self._start(engine, run, folder, sockets, stack)
+                hosts = self._start(engine, run, folder, nodes, patience, stack)
                 self._versions |= read_versions(engine, f"testbed-{run}-air")
             except ENGINE_ERRORS as error:
-                raise RunError(f"Docker could not start the run: {error}") from error
+                raise RunError(f"Docker could not start a container: {explain(error)}.") from error
             yield hosts
 
     def _start(
-        self, engine: DockerClient, run: str, folder: Path, sockets: Path, stack: ExitStack
+        self,
+        engine: DockerClient,
+        run: str,
+        folder: Path,
+        nodes: Sequence[int],
+        patience: float,
+        stack: ExitStack,
     ) -> dict[int, Host]:
-        rootless = "name=rootless" in (self._engine_info["SecurityOptions"] or ())
-        blueprint = Blueprint(self.scenario, folder, self.environment(), rootless)
+        blueprint = Blueprint(self.scenario, folder, self.environment(), self._engine_info)
+        sockets = stack.enter_context(tidy_run(engine, run))
         socket_folder = os.open(sockets, os.O_PATH)
         stack.callback(os.close, socket_folder)
 
         def start(node: int) -> Host:
             name = "air" if node == AIR else name_of(node)
+            arguments = blueprint.container(node, sockets / name)
             with socket.socket(socket.AF_UNIX) as listener:
                 # A socket's path holds 107 bytes, and TMPDIR may be longer.
                 listener.bind(f"/proc/self/fd/{socket_folder}/{name}")
@@ -80,25 +105,38 @@ class Docker(Runtime):
                     name=f"testbed-{run}-{name}",
                     hostname=name,
                     labels={RUN_LABEL: run},
-                    **blueprint.container(node, sockets / name),
+                    **arguments,
                 )
-                container.start()
-                return Host(stack.enter_context(closing(_await_call(listener, container))))
+                # The engine's log of a container goes with it, so listen from the start.
+                with closing(container.attach(stream=True)) as output:
+                    container.start()
+                    if channel := _await_call(listener, container, patience):
+                        return Host(stack.enter_context(closing(channel)))
+                    cause = _cause_of_death(output, blueprint.log, "mem_limit" in arguments)
+                    raise RunError(f"The container {container.name} ended as it started{cause}")
 
-        nodes = range(AIR, self.scenario.clients)
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
             return dict(zip(nodes, pool.map(start, nodes), strict=True))
 
 
-def _await_call(listener: socket.socket, container: Container) -> Channel:
+def _await_call(listener: socket.socket, container: Container, patience: float) -> Channel | None:
+    """None if the container has ended."""
+    deadline = time.monotonic() + patience
     listener.settimeout(_CHECK_SECONDS)
-    while True:
+    while time.monotonic() < deadline:
         with suppress(TimeoutError):
             return Channel(listener.accept()[0])
         try:
             container.reload()
         except NotFound:
-            raise RunError(
-                f"The container {container.name} ended as it started. "
-                "See logs/host.log; if that is empty, it ran out of memory."
-            ) from None
+            return None
+    raise RunError(f"The container {container.name} did not answer within {patience:g} s.")
+
+
+def _cause_of_death(output: Iterable[bytes], log: Path, has_memory_limit: bool) -> str:
+    said = b"".join(output).strip() or (log.read_bytes().strip() if log.exists() else b"")
+    if said:
+        return f": {said.splitlines()[-1].decode(errors='replace')}"
+    if has_memory_limit:
+        return ", most likely for lack of memory. Raise resources.memory."
+    return ", and printed nothing. The engine's own log may say why."
