@@ -52,6 +52,9 @@ class Docker(Runtime):
     def try_out(self, folder: Path) -> None:
         """Raises RunError unless containers start here and can write where the results will go."""
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
+        if not os.access(nearest, os.W_OK):
+            return  # No fault of the engine's: the run refuses such a folder.
+        self.prepare()
         try:
             with tempfile.TemporaryDirectory(prefix=".testbed-", dir=nearest) as trial:
                 Path(trial, "logs").mkdir()
@@ -62,6 +65,7 @@ class Docker(Runtime):
 
     @contextmanager
     def hosts(self, folder: Path) -> Iterator[dict[int, Host]]:
+        self.prepare()
         with self._containers(folder, range(AIR, self.scenario.clients), math.inf) as hosts:
             yield hosts
 
@@ -69,7 +73,6 @@ class Docker(Runtime):
     def _containers(
         self, folder: Path, nodes: Sequence[int], patience: float
     ) -> Iterator[dict[int, Host]]:
-        self.prepare()
         run = secrets.token_hex(4)
         with closing(connect()) as engine, ExitStack() as stack:
             try:
@@ -135,8 +138,7 @@ def _await_call(listener: socket.socket, container: Container, patience: float) 
 
 def _cause_of_death(output: Iterable[bytes], log: Path, has_memory_limit: bool) -> str:
     said = b"".join(output).strip() or (log.read_bytes().strip() if log.exists() else b"")
-    if said:
-        return f": {said.splitlines()[-1].decode(errors='replace')}"
+    cause = f": {said.splitlines()[-1].decode(errors='replace').rstrip('.')}." if said else "."
     if has_memory_limit:
-        return ", most likely for lack of memory. Raise resources.memory."
-    return ", and printed nothing. The engine's own log may say why."
+        return f"{cause} If it ran out of memory, raise resources.memory."
+    return cause if said else ", and printed nothing. The engine's own log may say why."
