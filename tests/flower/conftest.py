@@ -18,7 +18,7 @@ def run_app(apps, tmp_path_factory):
     """Real runs without the command's start-up. Their `output` is the error, if any."""
 
     def run(app, status="completed", **scenario):
-        folder = tmp_path_factory.mktemp(app)
+        folder = tmp_path_factory.mktemp(Path(app).name)
         resolved = read(write_scenario(folder, app=apps / app, **scenario)).resolve()
         ended = execute(resolved, folder / "out")
         assert ended.status == status, ended.error

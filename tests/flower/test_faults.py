@@ -40,6 +40,13 @@ def test_a_failing_client_costs_one_update_and_the_results_name_the_cause(apps, 
     assert "Round 3: The model holds NaN" in " ".join(run.summary["notices"])
 
 
+def test_text_that_is_not_utf8_costs_one_update(faulty):
+    causes = lost(faulty(config={"troubles": "1:0:latin 2:1:name"}))
+    assert causes.keys() == {(1, 0), (2, 1)}
+    assert causes[1, 0] == r"train: OSError: cannot read caf\udce9.csv"
+    assert "UnicodeEncodeError" in causes[2, 1]
+
+
 def test_the_run_fails_when_every_client_does(apps, tmp_path):
     config = {"troubles": "2:0:raise 2:1:raise"}
     run = run_testbed(tmp_path, status=1, app=apps / "faulty", config=config)

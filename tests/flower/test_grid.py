@@ -3,66 +3,20 @@
 import time
 
 import pytest
-from flwr.app import ConfigRecord, Error, Message, RecordDict
-from flwr.supercore.task_identity import TaskIdentity
+from flwr.app import ConfigRecord, Message, RecordDict
 
 from testbed.core.errors import RunError
-from testbed.core.events.learning import Notice, ReplyMissed, RoundEnded, RoundStarting
+from testbed.core.events.learning import Notice, ReplyMissed, RoundEnded
 from testbed.core.events.run import ClientLost
 from testbed.flower import quorum
-from testbed.flower.carrier import Carrier
-from testbed.flower.exchanges import Exchanges
-from testbed.flower.grid import LinkGrid
 from testbed.flower.private import ErrorCode
-from testbed.flower.rounds import Rounds
+from tests.flower.bench import A, B, Bench, C
 
-A, B, C = 1000, 1001, 1002
 UNAVAILABLE = ErrorCode.MESSAGE_UNAVAILABLE
 
 
-class Bench(Carrier):
-    def __init__(self, now=time.monotonic):
-        self.events, self.sent, self.cancelled = [], [], []
-        self.control = type("Control", (), {"send": lambda _, event: self.hear(event)})()
-        self.rounds = Rounds(self.control, self.round_metrics, now)
-        self.exchanges = Exchanges(self, self.rounds, 3, self.control)
-        self.grid = LinkGrid(self.exchanges, self.rounds, None, None)
-        self.rounds.proceed()
-
-    def hear(self, event):
-        self.events.append(event)
-        if isinstance(event, RoundStarting):
-            self.between_rounds()
-            self.rounds.proceed()
-
-    def heard(self, kind):
-        return [event for event in self.events if isinstance(event, kind)]
-
-    def send(self, requests, contents):
-        self.sent += [(request, contents[request.client]) for request in requests]
-
-    def cancel(self, number):
-        self.cancelled.append(number)
-
-    between_rounds = listen = abandon = forget = lambda *_: None
-
-    def push(self, *nodes, kind="train", ttl=None, content=None, group=""):
-        messages = [
-            Message(content or RecordDict(), node, kind, ttl=ttl, group_id=group) for node in nodes
-        ]
-        return self.grid.push_messages(messages)
-
-    def answer(self, error=None):
-        request, _ = self.sent.pop(0)
-        reply = Message(Error(2, error) if error else RecordDict(), reply_to=request.stub)
-        with self.exchanges.changed:
-            self.exchanges.replied(request, reply)
-
-
 @pytest.fixture
-def bench(monkeypatch):
-    for name in ("_run_id", "_task_id", "_node_id"):
-        monkeypatch.setattr(TaskIdentity, name, 1)
+def bench():
     return Bench()
 
 

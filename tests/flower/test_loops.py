@@ -50,7 +50,7 @@ def test_a_model_that_lacks_the_last_updates_is_called_so(plain):
 def test_an_asynchronous_strategy_does_not_wait_for_a_slow_client(run_app):
     groups = {"slow": {"clients": [1], "compute": "1h"}}
     run = run_app("loops", groups=groups)
-    assert run.summary["updates"] == {"expected": 6, "delivered": 5}
+    assert run.summary["updates"] == {"expected": 6, "delivered": 5, "unfinished": 1}
     assert run.summary["metrics"]["server.value"] == 5.5
     assert run.summary["metrics"]["server.pair.1"] == 2
     assert load_file(run.folder / "model.safetensors")["0"][0] == 5.5

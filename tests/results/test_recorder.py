@@ -9,7 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from testbed.core.events.learning import ClientWorked, ReplyMissed, RoundEnded, RoundStarting
+from testbed.core.events.learning import (
+    ClientWorked,
+    ReplyMissed,
+    RoundEnded,
+    RoundStarting,
+    StaleUpdate,
+)
 from testbed.core.events.link import StartClock
 from testbed.core.events.run import ClientLost, Failed, RunEnded
 from testbed.core.events.transport import Arrived
@@ -124,6 +130,41 @@ def test_late_metrics_get_a_column_and_nan_stays_out_of_the_json(tmp_path):
         assert [row["server.x"] for row in run.rows("rounds")] == ["", "nan"]
         text = (run.folder / "summary.json").read_text()
         assert json.loads(text, parse_constant=pytest.fail)["metrics"] == {"server.x": None}
+
+
+def test_an_infinite_metric_is_never_shown_as_nan(tmp_path, capsys):
+    sinks = [Recorder(TWO_CLIENTS, tmp_path), Progress(TWO_CLIENTS, tmp_path)]
+    for event in run_events(2, [1.0], lambda _: {"server.loss": math.inf, "server.x": -math.inf}):
+        for sink in sinks:
+            sink.handle(event)
+    summary = json.loads((tmp_path / "summary.json").read_text(), parse_constant=pytest.fail)
+    assert summary["metrics"] == {"server.loss": "Infinity", "server.x": "-Infinity"}
+    assert Run(tmp_path, 0, "").rows("rounds")[0]["server.x"] == "-inf"
+    assert "  server.loss inf\n  server.x -inf\n" in capsys.readouterr().out
+
+
+def test_air_bytes_stand_beside_wire_bytes(tmp_path):
+    scenario = draft(target={"metric": "server.accuracy", "value": 0.5}).resolve()
+    run = recorded(tmp_path, run_events(2, [1.0, 1.0], learning), scenario)
+    sent = [(row["gnb_air_bytes"], row["ue_air_bytes"]) for row in run.rows("rounds")]
+    assert sent == [("140000", "140000")] * 2
+    assert run.summary["uplink"]["air_bytes"] == run.summary["target"]["air_bytes"] == 280_000
+
+
+def test_an_update_is_unfinished_until_it_arrives_however_the_run_ends(tmp_path):
+    events = [
+        RoundStarting(1),
+        StartClock(CLOCK),
+        *(transfer(1, client, "downlink", CLOCK, None)[0] for client in (0, 1)),
+        RoundEnded(1, CLOCK, 1.0, 1.0, 2, 0, {}, updates_open=2, awaited=(0, 1)),
+        RoundStarting(2),
+        StaleUpdate(0, 1),
+        RoundEnded(2, CLOCK + 1, 1.0, 1.0, 0, 1, {}, updates_open=1),
+        RunEnded("interrupted"),
+    ]
+    run = recorded(tmp_path, events)
+    assert [row["update"] for row in run.rows("clients")[:2]] == ["delivered", "unfinished"]
+    assert run.summary["updates"] == {"expected": 2, "delivered": 1, "unfinished": 1}
 
 
 def test_the_floor_follows_loss_rate_and_delay(tmp_path):

@@ -17,12 +17,18 @@ from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 
 
-def work(weights, server_round, context):
+def trouble(server_round, context):
     place = f"{server_round}:{context.node_config['partition-id']}:"
     troubles = context.run_config["troubles"].split()
-    match next((each.removeprefix(place) for each in troubles if each.startswith(place)), None):
+    return next((each.removeprefix(place) for each in troubles if each.startswith(place)), None)
+
+
+def work(weights, server_round, context):
+    match trouble(server_round, context):
         case "raise":
             raise ValueError("the data is gone")
+        case "latin":
+            raise OSError("cannot read caf\udce9.csv")
         case "hang":
             time.sleep(3600)
         case "spin":
@@ -46,6 +52,8 @@ def train(message, context):
     (weights,) = message.content["arrays"].to_numpy_ndarrays()
     arrays = ArrayRecord([work(weights, message.content["config"]["server-round"], context)])
     metrics = MetricRecord({"num-examples": 1, **context.node_config})
+    if trouble(message.content["config"]["server-round"], context) == "name":
+        metrics["caf\udce9"] = 1
     return Message(RecordDict({"arrays": arrays, "metrics": metrics}), reply_to=message)
 
 
