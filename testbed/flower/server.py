@@ -4,7 +4,9 @@ import os
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from flwr.app import Context
 from flwr.serverapp import ServerApp
@@ -56,8 +58,8 @@ def serve(order: AppOrder, carrier: Carrier, context: Context, control: Channel)
     with Seeder(order.seed, SERVER, order.threads).importing():
         app = load(ServerApp, order.app_folder)
 
-    _in_background(lambda: _follow(control, rounds, exchanges, ending), exchanges)
-    _in_background(lambda: carrier.listen(exchanges), exchanges)
+    _in_background(lambda: _follow(control, rounds, exchanges, ending), exchanges, ending)
+    _in_background(lambda: carrier.listen(exchanges), exchanges, ending)
     control.send(Ready())
     rounds.await_turn()
     try:
@@ -103,7 +105,12 @@ class _Ending:
         try:
             self._save()
         except Exception:  # A full disk must not hide why the run ended.
-            traceback.print_exc()
+            with suppress(OSError):
+                traceback.print_exc()
+
+    def exit(self) -> NoReturn:
+        self.break_off()
+        os._exit(0)
 
     def _save(self) -> None:
         with self._saving:
@@ -131,16 +138,15 @@ def _follow(control: Channel, rounds: Rounds, exchanges: Exchanges, ending: _End
             case NoTraining():
                 rounds.clients_train = False
             case Stop() if not ending.completed:
-                ending.break_off()
-                os._exit(0)
+                ending.exit()
 
 
-def _in_background(work: Callable[[], None], exchanges: Exchanges) -> None:
+def _in_background(work: Callable[[], None], exchanges: Exchanges, ending: _Ending) -> None:
     def guarded() -> None:
         try:
             work()
         except ChannelClosed:
-            os._exit(0)
+            ending.exit()
         except BaseException as error:
             exchanges.fail(error)
 

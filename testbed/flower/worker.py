@@ -20,7 +20,7 @@ from testbed.core.text import escaped
 from testbed.flower.contention import report_wait
 from testbed.flower.messages import Envelope, kind_of
 from testbed.flower.metrics import metrics_of
-from testbed.flower.private import ErrorCode
+from testbed.flower.private import ErrorCode, handled_types
 from testbed.flower.seeding import Seeder
 
 OVERDUE = "still computing at the deadline"
@@ -53,10 +53,9 @@ class Worker:
     @property
     def trains(self) -> bool:
         """False only if the app surely has no function for training."""
-        functions = getattr(self._app, "_registered_funcs", None)
-        if type(self._app) is not ClientApp or not functions:
+        if type(self._app) is not ClientApp or not (types := handled_types(self._app)):
             return True
-        return any(name.startswith("train.") for name in functions)
+        return any(name.startswith("train.") for name in types)
 
     def handle(self, request: Message, envelope: Envelope, context: Context) -> Message | None:
         """The reply, or None if the deadline came first."""

@@ -59,6 +59,8 @@ ROUND_COLUMNS = (
     "start",
     "scoring_seconds",
     "paused_seconds",
+    "gnb_air_bytes",
+    "ue_air_bytes",
 )
 _TIMES = ("seconds", "scoring_seconds", "paused_seconds")
 _NO_COUNTS = LinkCounters(Counts(), Counts(), [], [])
@@ -188,6 +190,8 @@ class Recorder:
             "start": microseconds(ended.started_at - origin),
             "scoring_seconds": microseconds(ended.scoring_seconds),
             "paused_seconds": microseconds(ended.paused_seconds),
+            "gnb_air_bytes": now.downlink.air_bytes - before.downlink.air_bytes,
+            "ue_air_bytes": now.uplink.air_bytes - before.uplink.air_bytes,
             **ended.metrics,
         }
         self._counters_written, self._metrics = now, ended.metrics

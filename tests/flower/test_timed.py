@@ -5,14 +5,13 @@ import math
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 from safetensors.numpy import load_file
 
 from testbed.flower.model import sha256_of
 from tests.flower.timed import timed_app
-from tests.support import Run, write_scenario
+from tests.support import COMMAND, Run, wait_for, write_scenario
 
 TARGET = {"metric": "server.accuracy", "value": 1.0}
 
@@ -95,10 +94,9 @@ def test_a_failed_run_keeps_its_model_and_a_cause_that_is_not_utf8(timed):
 
 def test_an_interrupted_run_keeps_its_model_while_the_app_computes(tmp_path):
     scenario = write_scenario(tmp_path, app=timed_app(tmp_path, "busy"), config={"scoring": 0.0})
-    command = [sys.executable, "-m", "testbed", "run", scenario, "--out", tmp_path / "out"]
+    command = [*COMMAND, "run", scenario, "--out", tmp_path / "out"]
     with subprocess.Popen(command) as process:
-        while process.poll() is None and not (tmp_path / "out" / "work" / "busy").exists():
-            time.sleep(0.05)
+        wait_for(lambda: process.poll() is not None or (tmp_path / "out/work/busy").exists())
         process.send_signal(signal.SIGINT)
     assert process.returncode == 130
     check_model(Run(tmp_path / "out", 130, ""))

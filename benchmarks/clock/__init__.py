@@ -1,0 +1,1 @@
+"""How far a run's `seconds` are from the time that its app saw pass."""
