@@ -1,6 +1,7 @@
 # Eight devices share a busy cell. Two of them are at its edge, with slow links and long fades.
 app: digits
 clients: 8
+compute: 2s
 round_timeout: 30s
 link: {profile: lte, loss: 2%, burst: 10ms, jitter: 3ms}
 cell: {rate: 50Mbit, background: 30%, uplink: {rate: 20Mbit}}

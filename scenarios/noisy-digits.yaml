@@ -2,6 +2,7 @@
 app: digits
 clients: 5
 rounds: 12
+compute: 1s
 config: {local-epochs: 0.3, weight-decay: 0.03, final-learning-rate-share: 0.2}
 link: {rate: 500Mbit}
 noise: {name: awgn, snr: 10dB, power: quadratic}

@@ -2,6 +2,7 @@
 app: convex
 clients: 6
 rounds: 150
+compute: 100ms
 config: {fraction-train: 1.0, contraction: 4.0, batch-size: 16}
 groups:
   edge: {clients: [0, 1, 2], link: {uplink: {loss: 24%}}}

@@ -19,6 +19,7 @@ FIRST_WEIGHT_SCALE = 0.2
 
 server = ServerApp()
 client = ClientApp()
+problem.load("train")  # On import, since it takes longer than many rounds of training.
 
 
 def as_record(weights: Matrix) -> ArrayRecord:
