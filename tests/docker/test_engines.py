@@ -118,7 +118,7 @@ def test_up_finishes_its_run_beside_a_real_engine_with_userns_remap(tmp_path):
 
 def test_what_only_containers_can_hold_is_refused_with_both_causes(offer, up):
     offer(Engine(last_words=NOT_PERMITTED))
-    with pytest.raises(InputError, match=r"not permitted\nresources"):
+    with pytest.raises(InputError, match=r"not permitted.\nresources"):
         up(resources={"cpus": 0.5})
 
 
