@@ -49,7 +49,7 @@ def test_steps_build_on_each_other_and_on_the_group():
 
 
 def test_a_trace_and_a_rate_replace_each_other(tmp_path):
-    (file := tmp_path / "log").write_text("0 3\n1 5\n")
+    (file := tmp_path / "log").write_text("1 3\n2 5\n")
     assert resolved({"rate": "9Mbit"}, {"trace": str(file)}).uplink.mean_rate == 4e6
     assert resolved({"trace": str(file)}, {"rate": "9Mbit"}).uplink.mean_rate == 9e6
     assert resolved({"downlink": {"trace": str(file)}}).files() == [file]

@@ -19,6 +19,23 @@ class Recording:
     rate_window: float | None = None
     """The seconds over which to take a rate, where the line's steps are single packets."""
 
+    @classmethod
+    def of(
+        cls, lengths: NDArray[np.float64], amounts: NDArray[np.float64], format: str, units: str
+    ) -> "Recording":
+        """From the seconds and the bytes of intervals that follow one another."""
+        with np.errstate(over="ignore"):
+            seconds, carried = np.cumsum(np.r_[0, lengths]), np.cumsum(np.r_[0, amounts])
+        if not np.isfinite([seconds[-1], carried[-1]]).all():
+            raise ValueError("its numbers are too large to be times and rates.")
+        if not seconds[-1]:
+            raise ValueError("it lasts no time.")
+        if not carried[-1]:
+            raise ValueError("its rate is 0 throughout. For an outage, write loss: 100%.")
+        # Bytes that took no time join the interval before, or at the start the one after.
+        last = np.r_[np.diff(seconds) > 0, True] & (seconds > 0)
+        return cls(np.r_[0, seconds[last]], np.r_[0, carried[last]], format, units)
+
     @property
     def mean_rate(self) -> float:
         """Bits a second."""
@@ -28,7 +45,7 @@ class Recording:
         """The least and the greatest rate, in bits a second."""
         seconds, carried = self.seconds, self.carried
         if self.rate_window:
-            # Only windows with a corner in them, and one without, so that a long gap costs nothing.
+            # Windows without a corner are taken together, so that a long gap costs nothing.
             window = min(self.rate_window, seconds[-1])
             marks = np.unique(seconds // window)
             seconds = np.union1d(marks, marks + 1) * window

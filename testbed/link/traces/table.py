@@ -1,23 +1,26 @@
-"""A trace file as rows of fields, and its columns as numbers and times."""
+"""A trace file as rows of fields, and its columns as numbers."""
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from testbed.link.traces.units import RATE_UNIT, is_rate
+
 Numbers = NDArray[np.float64]
 
 MISSING = frozenset(("", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"))
-_STARTS_AS_NUMBER = re.compile(r"[-+]?[.,]?\d")
+# A number, perhaps with a unit of rate, a date of digits, or anything with a clock in it.
+_VALUE = re.compile(
+    rf"[-+]?[.,]?\d[-+\d.,_/'eTZ\s]*(?:{RATE_UNIT.pattern})?|[^:]*\d:\d\d.*", re.IGNORECASE
+)
+_TOTAL = re.compile(r"(?:grand )?total|sum|mean|average|avg|median|min|max", re.IGNORECASE)
 _SPACED_DECIMAL_COMMAS = re.compile(r"\d+(,\d+)? +[-\d]+(,\d+)?")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([,.]\d{3})+(?!\d)")
-_DATES = ("%Y.%m.%d_", "%Y/%m/%d ", "%d/%m/%Y ", "%m/%d/%Y ", "%d.%m.%Y ", "%d-%m-%Y ", "")
-_CLOCKS = ("%H:%M:%S", "%H:%M:%S.%f", "%I:%M:%S %p", "%H.%M.%S")
 
 
 class BadLine(ValueError):
@@ -53,23 +56,14 @@ class Column:
             raise self.fault(bad[0], "is negative.")
         return values
 
-    def holds_dates(self) -> bool:
-        return bool(re.search(r":|\d[-/_]\d", self.texts[0]))
+    def only(self, indices: list[int]) -> "Column":
+        lines, texts = [self.lines[n] for n in indices], [self.texts[n] for n in indices]
+        return replace(self, lines=lines, texts=texts)
 
-    def dates(self) -> Numbers:
-        """Seconds since the first of them."""
-        readings: list[list[float]] = []
-        for form in (None, *(date + clock for date in _DATES for clock in _CLOCKS)):
-            readings.append([])
-            with suppress(ValueError):
-                readings[-1].extend(_moment(text, form) for text in self.texts)
-        furthest = max(map(len, readings))
-        if furthest < len(self.texts):
-            raise self.fault(furthest, "is not understood as a time. Write 2024-03-31 14:05:09.")
-        elapsed = [np.array(one) - one[0] for one in readings if len(one) == furthest]
-        if (differing := np.flatnonzero(elapsed[0] != elapsed[-1])).size:
-            raise self.fault(differing[0], "may have the day or the month first. Write 2024-03-31.")
-        return elapsed[0]
+    def refuse_going_back(self, times: Numbers, mend: str) -> None:
+        if (steps := np.flatnonzero(np.diff(times) < 0)).size:
+            earlier = self.texts[steps[0]]
+            raise self.fault(steps[0] + 1, f"comes after {earlier!r}: time runs backwards. {mend}")
 
 
 @dataclass(frozen=True)
@@ -102,13 +96,41 @@ class Table:
             raise BadLine(reader.line_num, f"{error}. Look for a stray quote above.") from None
         return cls(numbers, rows, delimiter)
 
-    def first_row_of_data(self) -> int | None:
-        """Titles and headers start with a word."""
-        starts = (next(filter(None, row)) for row in self.rows)
-        return next((n for n, start in enumerate(starts) if _STARTS_AS_NUMBER.match(start)), None)
+    def first_row_of_data(self, start: int) -> int:
+        """The first that has values where the last rows have them, or else the number of rows."""
+        shapes = (
+            (len(row), tuple(n for n, field in enumerate(row) if _VALUE.fullmatch(field)))
+            for row in reversed(self.rows[start:][-200:])
+            if not row[0].startswith("#")
+        )
+        common = Counter(shape for shape in shapes if shape[1]).most_common(1)
+        for (width, places), _ in common:
+            for number, row in enumerate(self.rows[start:], start):
+                held = [n < len(row) and _VALUE.fullmatch(row[n]) for n in places]
+                # A title may begin with a number too, but is not as wide as the data.
+                fits = (
+                    len(row) == width or all(held) or (row[1:] and all(map(_VALUE.fullmatch, row)))
+                )
+                if held[0] and fits and not row[0].startswith("#"):
+                    return number
+        return len(self.rows)
 
-    def column(self, rows: list[int], place: int) -> Column:
-        texts = [self.rows[n][place] if place < len(self.rows[n]) else "" for n in rows]
+    def filled_places(self, rows: list[int]) -> list[int]:
+        """The columns in use, without those that only hold a unit."""
+        sample = [self.rows[n] for n in rows[:: len(rows) // 200 + 1]]
+        counts = Counter(
+            n for row in sample for n, text in enumerate(row) if text and not is_rate(text)
+        )
+        return sorted(counts)
+
+    def refuse_totals(self, rows: list[int]) -> None:
+        """Where no column holds a time, a spreadsheet's last row could pass for data."""
+        if _TOTAL.fullmatch(label := self.rows[rows[-1]][0].rstrip(":")):
+            raise BadLine(self.lines[rows[-1]], f"{label!r} is no measurement. Remove this row.")
+
+    def column(self, rows: list[int], *places: int) -> Column:
+        """Neighbouring places are joined."""
+        texts = [" ".join(self.rows[n][places[0] : places[-1] + 1]) for n in rows]
         return Column([self.lines[n] for n in rows], texts, decimal_commas=self.delimiter == ";")
 
 
@@ -127,9 +149,3 @@ def _number(text: str) -> float:
         return float(text)
     except ValueError:
         return np.nan
-
-
-def _moment(text: str, form: str | None) -> float:
-    moment = datetime.strptime(text, form) if form else datetime.fromisoformat(text)
-    # Never the local zone, whose change to summer time would add an hour.
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
