@@ -85,7 +85,7 @@ def _dashboard(uid: str, title: str, since: str, variables: list[Any], panels: l
 
 def live() -> Any:
     lane, way = "client {{client}} {{direction}}", "{{direction}}"
-    offered = recent("client_packets_total")
+    sent = f"({recent('client_packets_total')} - {recent('client_overflowed_packets_total')})"
     round_time = (
         f"{recent('round_duration_seconds_sum')} / {recent('round_duration_seconds_count')}"
     )
@@ -94,16 +94,16 @@ def live() -> Any:
         number("Updates delivered", "none", final("updates_delivered_total")),
         number("Updates lost", "none", final("updates_lost_total")),
         number("Clients absent", "none", final("absent_clients")),
-        number("Bytes on the link", "decbytes", final("wire_bytes_total"), way),
+        number("Bytes on the link", "decbytes", final("air_bytes_total"), way),
         number("Compression ratio", "none", final("compression_ratio"), way),
         lines("The app's metrics", "none", recent("app_metric"), "{{name}}"),
         lines("Mean round time so far", "s", round_time, "round"),
-        lines("Traffic offered", "bps", f"8 * {rate('client_wire_bytes_total')}", lane),
+        lines("Traffic sent", "bps", f"8 * {rate('client_air_bytes_total')}", lane),
         lines("Packets offered", "pps", rate("packets_total"), way),
         lines(
             "Share of packets lost so far",
             "percentunit",
-            f"{recent('client_dropped_packets_total')} / {offered}",
+            f"{recent('client_dropped_packets_total')} / {sent}",
             lane,
         ),
         lines("Packets that overflowed", "none", recent("client_overflowed_packets_total"), lane),
@@ -135,7 +135,7 @@ def compare() -> Any:
         bars("$metric in the last round", "none", final("app_metric", chosen)),
         bars("Mean round time", "s", mean("round_duration_seconds")),
         bars("Mean transfer time", "s", mean("transfer_duration_seconds")),
-        bars("Bytes on the link", "decbytes", both_ways("wire_bytes_total")),
+        bars("Bytes on the link", "decbytes", both_ways("air_bytes_total")),
         bars("Packets offered", "short", both_ways("packets_total")),
         bars("Share of packets lost", "percentunit", dropped),
         bars("Compression ratio", "none", ratio),

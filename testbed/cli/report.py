@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -12,6 +12,10 @@ def report(
         str | None,
         typer.Option(metavar="[METRIC=]VALUE", help="The goal for time and bytes to target."),
     ] = None,
+    direction: Annotated[
+        Literal["maximize", "minimize"] | None,
+        typer.Option(help="For a target whose metric's name does not say which is better."),
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option(
@@ -23,4 +27,4 @@ def report(
     """Rebuild the report of a run or a sweep, or compare several."""
     from testbed.results.report import build_report
 
-    print(f"Report: {build_report(folders, target, out, pdf)}")
+    print(f"Report: {build_report(folders, target, out, pdf, direction)}")

@@ -80,7 +80,7 @@ def mean_point(x: float, samples: Iterable[float], cut_short: bool = False, **no
     values = [float(value) for value in samples]
     notes = {"runs": len(values), **notes}
     if not values or not all(map(math.isfinite, values)):
-        return Point(x, math.nan, cut_short=cut_short, notes=notes)
+        return Point(x, sum(values) if values else math.nan, cut_short=cut_short, notes=notes)
     mean, half = statistics.fmean(values), math.nan
     if len(values) > 1:
         from scipy.special import stdtrit  # Slow to import, and a run's report has no use for it.

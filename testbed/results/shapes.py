@@ -1,11 +1,16 @@
 """What a report needs of the JSON files. It must not count on a key that format 1 did not have."""
 
-from typing import Any, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
+
+from testbed.results.traces import TraceSummary
+
+_Metrics = dict[str, float | Literal["Infinity", "-Infinity"] | None]
 
 
 class _Updates(TypedDict):
     expected: int
     delivered: int
+    unfinished: NotRequired[int]
 
 
 class _Traffic(TypedDict):
@@ -13,6 +18,7 @@ class _Traffic(TypedDict):
     payload_bytes: int
     packets: int
     wire_bytes: int
+    air_bytes: NotRequired[int]
     dropped: int
     overflowed: int
 
@@ -31,7 +37,8 @@ class Summary(TypedDict):
     inputs: dict[str, Any]
     rounds: int
     seconds: float
-    metrics: dict[str, float | None]
+    scoring_seconds: NotRequired[float]
+    metrics: _Metrics
     updates: _Updates
     uplink: _Traffic
     downlink: _Traffic
@@ -39,9 +46,22 @@ class Summary(TypedDict):
     notices: list[str]
 
 
+class _Record(TypedDict):
+    name: str
+    direction: str
+    coding: dict[str, int]
+    raw_bytes: int
+    coded_bytes: int
+    error: float | None
+    noise_share: float
+
+
 class Details(TypedDict):
     scenario: dict[str, Any]
-    initial_metrics: dict[str, float | None]
+    initial_metrics: _Metrics
+    traces: NotRequired[list[TraceSummary]]
+    records: NotRequired[list[_Record]]
+    not_applied: NotRequired[dict[str, str]]
 
 
 class _PlannedRun(TypedDict):

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +14,7 @@ import msgspec
 from testbed.core.errors import InputError
 from testbed.results import shapes
 from testbed.results.files import FORMAT, Row, read_csv, read_json, unguarded
+from testbed.results.metrics import from_json
 
 T = TypeVar("T")
 
@@ -54,6 +56,25 @@ class StoredRun:
     def transport(self) -> str:
         return self.scenario["transport"]["name"]
 
+    def labelled(self, label: str) -> str:
+        """With TCP's congestion control, which can change a result tenfold."""
+        if self.transport != "tcp":
+            return label
+        # Format 1 left the choice to each modem.
+        held = (modem.get("details", {}) for modem in self.details.get("modems", {}).values())
+        chosen = (each.get("congestion") for each in (self.scenario["transport"], *held))
+        congestion = next(filter(None, chosen), None)
+        if not congestion or congestion in re.split(r"\W+", label.lower()):
+            return label
+        parts = label.split(", ") if label else []
+        parts += [] if "tcp" in parts else ["tcp"]
+        return ", ".join(f"tcp ({congestion})" if part == "tcp" else part for part in parts)
+
+    @property
+    def unfinished_updates(self) -> int:
+        """Still under way when the app returned, and so neither delivered nor lost."""
+        return self.summary["updates"].get("unfinished", 0)
+
     @cached_property
     def rounds(self) -> list[dict[str, Any]]:
         return self.table("rounds")
@@ -90,9 +111,16 @@ def read_sweep(folder: Path) -> tuple[str, list[StoredRun]]:
     for planned in manifest["runs"]:
         place = folder / planned["folder"]
         started = (place / "summary.json").is_file()
-        summary = read_summary(place) if started else {"status": "interrupted"}
+        summary = _read_cell_summary(place) if started else {"status": "interrupted"}
         runs.append(StoredRun(place, summary, planned["case"], planned["values"]))
     return manifest["name"], runs
+
+
+def _read_cell_summary(folder: Path) -> dict[str, Any]:
+    """A cell that failed before its run began has only its error."""
+    summary = read_file(folder / "summary.json", read_json)
+    bare = summary.keys() == {"format", "status", "error"} and summary["status"] == "failed"
+    return summary if bare else read_summary(folder)
 
 
 def _read_versioned(file: Path, shape: type) -> dict[str, Any]:
@@ -105,7 +133,8 @@ def _read_versioned(file: Path, shape: type) -> dict[str, Any]:
             f"{file} has format {found}, and this release reads up to {FORMAT}. Upgrade testbed."
         )
     read_file(file, lambda _: msgspec.convert(content, shape))
-    return content
+    metrics = content.keys() & {"metrics", "initial_metrics"}
+    return content | {key: from_json(content[key]) for key in metrics}
 
 
 def read_file(file: Path, reader: Callable[[Path], T]) -> T:

@@ -1,14 +1,18 @@
 import csv
+import math
 import re
 import shutil
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 import testbed
 from testbed.core.errors import InputError
-from testbed.core.events.learning import ReplyMissed
+from testbed.core.events.learning import ReplyMissed, RoundEnded
+from testbed.core.events.link import LinkCounters
 from testbed.results import charts, stored
+from testbed.results.files import read_json, write_json
 from testbed.results.report import build_report, run_page, sweep_page
 from testbed.results.styles import styles_for
 from testbed.scenario.study import Target
@@ -16,6 +20,7 @@ from tests.results.fabricate import draft, learning, record, record_sweep, run_e
 
 FORMAT_1 = Path(__file__).parent / "format-1"
 GRID = {"link.loss": [0.1, 0.5], "transport": ["tcp", "fountain"]}
+TCP = f"tcp ({draft(transport='tcp').resolve().written()['transport']['congestion']})"
 
 
 def page_of(folder, target=None):
@@ -45,7 +50,7 @@ def test_the_interval_is_students():
 
 def test_time_outs_are_shown_and_never_win(sweep):
     page = page_of(sweep)
-    tcp = points_of(page, "round-time")["tcp"]
+    tcp = points_of(page, "round-time")[TCP]
     assert [point.cut_short for point in tcp] == [False, True]
     assert (tcp[1].notes["rounds_timed_out"], tcp[1].notes["updates_delivered"]) == (9, 0)
     assert re.fullmatch(r"At link.loss 50%, round time is .* with fountain\.", page.findings[0])
@@ -55,7 +60,7 @@ def test_time_outs_are_shown_and_never_win(sweep):
 def test_a_cdf_ends_short_by_the_share_that_timed_out(tmp_path):
     record_sweep(tmp_path, {"transport": ["tcp"]}, rounds_of=lambda _: [1.0, None, 2.0, None])
     ((label, points),) = points_of(page_of(tmp_path), "round-time-cdf-1").items()
-    assert label == "tcp (2/4 timed out)"
+    assert label == f"{TCP} (2/4 timed out)"
     assert [(point.x, point.y) for point in points] == [(1, 0), (1, 0.25), (2, 0.5)]
 
 
@@ -126,8 +131,120 @@ def test_a_metric_that_the_last_round_lacks_is_given_with_its_round(tmp_path):
 @pytest.mark.parametrize("column", ["noise.uplink.power", "train_seconds"])
 def test_any_column_can_be_the_target(tmp_path, column):
     record(tmp_path, draft().resolve(), run_events(2, [1, 2], lambda n: {"noise.uplink.power": n}))
-    page = run_page.compose(stored.read_run(tmp_path), Target(metric=column, value=2))
+    page = run_page.compose(
+        stored.read_run(tmp_path), Target(metric=column, value=2, direction="maximize")
+    )
     assert "was reached in round 2" in page.findings[-1]
+
+
+def changed(events, kind, change):
+    return [replace(each, **change(each)) if isinstance(each, kind) else each for each in events]
+
+
+def run_of(folder, events, **document):
+    return stored.read_run(record(folder, draft(**document).resolve(), events))
+
+
+def table_of(page, title):
+    return next(section for section in page.sections if section.title == title).tables[0].rows
+
+
+def test_every_legend_names_the_congestion_control(tmp_path):
+    reno = {"transport": {"name": "tcp", "congestion": "reno"}}
+    record_sweep(tmp_path / "a", {}, {"old": reno, "new": {}})
+    assert list(points_of(page_of(tmp_path / "a"), "bytes")) == ["old, tcp (reno)", "new"]
+    record_sweep(tmp_path / "b", {"link.loss": [0, 0.1]}, **reno)
+    run = stored.read_sweep(tmp_path / "b")[1][0]
+    for page in (page_of(tmp_path / "b"), run_page.compose(run, None)):
+        drawn = [s for part in page.sections for f in part.figures for s in f.chart.series]
+        labels = [series.label for series in drawn if series.kind in ("line", "steps")]
+        assert labels
+        assert all("tcp (reno)" in label for label in labels)
+
+
+def test_bytes_that_overflowed_are_not_called_sent(tmp_path):
+    def overflowing(counters):
+        return {"uplink": replace(counters.uplink, air_bytes=counters.uplink.wire_bytes // 3)}
+
+    run = run_of(tmp_path, changed(run_events(2, [1.0] * 3, learning), LinkCounters, overflowing))
+    page = run_page.compose(run, Target(value=0.75))
+    assert "600 kB on the link" in page.findings[0]
+    assert page.findings[-1].endswith("in round 2, after 2 s and 400 kB.")
+    assert ["Sent on the link", "150 kB", "450 kB"] in table_of(page, "Traffic")
+    assert [point.x for point in points_of(page, "metric-by-bytes")[""]] == [200, 400, 600]
+    means = sweep_page.compose("", [run], Target(value=0.75))
+    assert points_of(means, "bytes")["fountain"][0].y == pytest.approx(0.2)
+    assert points_of(means, "bytes-to-target")["fountain"][0].y == pytest.approx(0.4)
+
+
+def test_scoring_is_told_apart(tmp_path):
+    events = run_events(2, [1.0] * 2, learning)
+    run = run_of(tmp_path, changed(events, RoundEnded, lambda _: {"scoring_seconds": 3.0}))
+    findings = run_page.compose(run, Target(value=0.75)).findings
+    assert findings[-2] == "Times leave out 6 s in which the server only scored the model."
+    assert "after 2 s" in findings[-1]
+
+
+def test_unfinished_updates_are_not_lost(tmp_path):
+    more = {"updates_expected": 5, "updates_open": 3}
+    run = run_of(tmp_path, changed(run_events(2, [1.0]), RoundEnded, lambda _: more))
+    findings = run_page.compose(run, None).findings
+    assert findings[1] == "2 of 5 updates arrived. The run ended with 3 still under way."
+    page = sweep_page.compose("", [run], None)
+    assert points_of(page, "delivered")["fountain"][0].y == 1
+    assert "2 of 5, 3 unfinished" in table_of(page, "All cells")[0]
+
+
+def test_a_job_without_training_has_no_word_on_updates(tmp_path):
+    none = {"updates_expected": 0, "updates_delivered": 0}
+    run = run_of(tmp_path, changed(run_events(2, [1.0]), RoundEnded, lambda _: none))
+    assert run_page.compose(run, None).findings == ["1 round took 1 s and 300 kB on the link."]
+    assert "Updates delivered" not in [
+        f.title for f in sweep_page.compose("", [run], None).sections[0].figures
+    ]
+
+
+def test_an_infinite_metric_is_shown_as_one(tmp_path):
+    for name, last in (("diverged", math.inf), ("sound", 0.5)):
+        run_of(tmp_path / name, run_events(2, [1.0] * 2, lambda n, x=last: {"server.loss": x**n}))
+    assert (
+        testbed.load(tmp_path / "diverged").attrs["summary"]["metrics"]["server.loss"] == math.inf
+    )
+    assert "server.loss is inf after 2 rounds" in build_report([tmp_path / "diverged"]).read_text()
+    html = build_report([tmp_path / "diverged", tmp_path / "sound"], out=tmp_path).read_text()
+    assert "is 0.25 with sound, against inf with diverged." in html
+
+
+def test_a_trace_is_described_without_its_file(tmp_path):
+    (trace := tmp_path / "walk").write_text("0 9\n2 6\n10 1\n")
+    run = run_of(tmp_path / "run", run_events(2, [1.0]), link={"trace": str(trace)})
+    trace.unlink()
+    ((file, form, units, *figures),) = table_of(run_page.compose(run, None), "Traces")
+    assert (file, form) == (str(trace), "throughput log")
+    assert units.startswith("rates in Mbit/s from column 2, times in s")
+    assert figures == ["10 s", "1 Mbit/s", "2 Mbit/s", "6 Mbit/s"]
+
+
+def test_a_setting_that_touched_nothing_is_not_called_applied(tmp_path):
+    run = run_of(tmp_path, run_events(2, [1.0]), codec="topk", weighting="arrival")
+    run.details["not_applied"] = {"codec.uplink": "no arrays", "weighting": "no updates"}
+    settings = dict(table_of(run_page.compose(run, None), "Settings"))
+    assert "uplink had no effect" in settings["codec"]
+    assert settings["weighting"] == "arrival (had no effect)"
+
+
+def test_a_direction_is_asked_for_and_a_run_stored_without_one_still_opens(tmp_path):
+    target = {"metric": "server.drift", "value": 2, "direction": "minimize"}
+    run_of(tmp_path, run_events(2, [1.0] * 3, lambda n: {"server.drift": 4 - n}), target=target)
+    assert "at most 1, was reached in round 3" in build_report([tmp_path], "1").read_text()
+    details = read_json(tmp_path / "details.json")
+    del details["scenario"]["target"]["direction"]
+    write_json(tmp_path / "details.json", details)
+    assert "The target is left out" in build_report([tmp_path]).read_text()
+    with pytest.raises(InputError, match="--direction maximize"):
+        build_report([tmp_path], "server.drift=1")
+    html = build_report([tmp_path], direction="maximize").read_text()
+    assert "at least 2, was reached in round 1" in html
 
 
 def test_a_very_long_error_reads_back(tmp_path):
@@ -158,7 +275,8 @@ def test_results_of_format_1_still_open(tmp_path):
     runs = testbed.load(folder)
     assert list(runs["transport"]) == ["tcp", "fountain"]
     assert list(testbed.load(folder, "rounds")["updates_delivered"]) == [0, 0, 2, 2]
-    assert "2 of 2 rounds timed out with tcp" in build_report([folder]).read_text()
+    assert "2 of 2 rounds timed out with tcp (bbr)" in (html := build_report([folder]).read_text())
+    assert "2 of 2 runs were recorded by release 0.3.0 or earlier" in html
     assert "4 of 4 updates arrived" in build_report([folder / runs["folder"][1]]).read_text()
 
 

@@ -22,6 +22,7 @@ _BUCKETS = [float(f"{step}e{power}") for power in range(-3, 4) for step in (1, 2
 _LINK_COUNTERS = {
     "packets": ("packets", "Packets offered to the link"),
     "wire_bytes": ("wire_bytes", "IP bytes offered to the link"),
+    "air_bytes": ("air_bytes", "IP bytes that were sent, without those that overflowed a queue"),
     "dropped": ("dropped_packets", "Packets that the loss model dropped"),
     "overflowed": ("overflowed_packets", "Packets that found a queue full"),
 }
@@ -47,7 +48,7 @@ class RunMetrics:
             "seed": str(scenario.seed),
         }
         self._round = 0
-        self._updates_expected = self._updates_delivered = 0
+        self._updates_expected = self._updates_delivered = self._updates_open = 0
         self._app_metrics: Mapping[str, float] = {}
         self._absent: set[int] = set()
         idle = [Counts()] * scenario.clients
@@ -77,6 +78,7 @@ class RunMetrics:
                     self._round_times.labels(self.run).observe(event.seconds)
                     self._updates_expected += event.updates_expected
                     self._updates_delivered += event.updates_delivered
+                    self._updates_open = event.updates_open
                     self._app_metrics = event.metrics
                 case MessageSent():
                     self._raw_bytes[event.direction, event.client] += event.raw_bytes
@@ -118,10 +120,12 @@ class RunMetrics:
         yield self._family("absent_clients", "Clients that are dead or have not joined.", absent)
         latest = {(name,): value for name, value in self._app_metrics.items()}
         yield self._family("app_metric", "The app's metrics of the last round.", latest, "name")
+        meaning = "Training replies that were under way when the last round ended."
+        yield self._family("updates_unfinished", meaning, {(): self._updates_open})
         for outcome, count in {
             "expected": self._updates_expected,
             "delivered": self._updates_delivered,
-            "lost": self._updates_expected - self._updates_delivered,
+            "lost": self._updates_expected - self._updates_delivered - self._updates_open,
         }.items():
             meaning = f"Training replies that were {outcome}."
             yield self._family(f"updates_{outcome}_total", meaning, {(): count})

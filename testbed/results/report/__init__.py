@@ -8,30 +8,38 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from testbed.core.errors import InputError, suggest
+from testbed.core.errors import InputError, shortages_explained, suggest
 from testbed.core.settings import explain
 from testbed.results import stored, wording
 from testbed.results.report import run_page, sweep_page
 from testbed.results.report.page import write_page
 from testbed.results.stored import StoredRun
+from testbed.scenario.direction import direction_of
 from testbed.scenario.study import Target
 
 
+@shortages_explained()
 def build_report(
-    folders: Sequence[Path], target: str | None = None, out: Path | None = None, pdf: bool = False
+    folders: Sequence[Path],
+    target: str | None = None,
+    out: Path | None = None,
+    pdf: bool = False,
+    direction: str | None = None,
 ) -> Path:
     """`target` is `value` or `metric=value`; without it, the scenario's own holds."""
     folders = list({folder.resolve(): folder for folder in folders}.values())
+    title = None
     if len(folders) > 1:
-        runs = _compared(folders)
-        page = sweep_page.compose("Comparison", runs, _target(target, runs))
+        title, runs = "Comparison", _compared(folders)
         out = out or Path("results", f"comparison-{time.strftime('%Y%m%d-%H%M%S')}")
     elif stored.is_sweep(folders[0]):
         name, runs = stored.read_sweep(folders[0])
-        page = sweep_page.compose(f"Sweep of {name}", runs, _target(target, runs))
+        title = f"Sweep of {name}"
     else:
-        run = stored.read_run(folders[0])
-        page = run_page.compose(run, _target(target, [run]))
+        runs = [stored.read_run(folders[0])]
+    goal, doubts = _target(target, direction, runs)
+    page = sweep_page.compose(title, runs, goal) if title else run_page.compose(runs[0], goal)
+    page = replace(page, warnings=[*page.warnings, *doubts])
     out = out or folders[0]
     holds_results = stored.is_sweep(out) or (out / "summary.json").exists()
     if holds_results and [out.resolve()] != [folder.resolve() for folder in folders]:
@@ -55,19 +63,35 @@ def _compared(folders: Sequence[Path]) -> list[StoredRun]:
     return runs
 
 
-def _target(asked: str | None, runs: Sequence[StoredRun]) -> Target | None:
+def _target(
+    asked: str | None, direction: str | None, runs: Sequence[StoredRun]
+) -> tuple[Target | None, list[str]]:
+    """Or the reason why the stored one cannot be used."""
     runs = [run for run in runs if run.summary.get("rounds")]
-    own = next((run.scenario["target"] for run in runs if "target" in run.scenario), None)
-    if asked is None:
-        return own and Target.model_validate(own)
-    known = dict.fromkeys(name for run in runs for name in run.metric_names)
-    metric, _, value = (part.strip() for part in asked.rpartition("="))
-    metric = metric or (own["metric"] if own else wording.main_metric(known) or "")
-    if metric not in known:
-        raise InputError(
-            f"--target: these results have no metric '{metric}'. {suggest(metric, known)}"
+    goal = next((run.scenario["target"] for run in runs if "target" in run.scenario), {})
+    if asked is not None:
+        known = dict.fromkeys(name for run in runs for name in run.metric_names)
+        metric, _, value = (part.strip() for part in asked.rpartition("="))
+        metric = metric or goal.get("metric") or wording.main_metric(known) or ""
+        if metric not in known:
+            raise InputError(
+                f"--target: these results have no metric '{metric}'. {suggest(metric, known)}"
+            )
+        goal = (goal if goal.get("metric") == metric else {}) | {"metric": metric, "value": value}
+    if not goal:
+        if direction:
+            raise InputError("--direction: these results have no target. Add --target.")
+        return None, []
+    direction = direction or goal.get("direction") or direction_of(goal["metric"])
+    if not direction:
+        doubt = (
+            f"the name '{goal['metric']}' does not say whether higher or lower is better."
+            " Give `testbed report` the flag --direction maximize or --direction minimize."
         )
+        if asked is None:  # Stored before a target had a direction.
+            return None, [f"The target is left out: {doubt}"]
+        raise InputError(f"--target: {doubt}")
     try:
-        return Target.model_validate({"metric": metric, "value": value})
+        return Target.model_validate(goal | {"direction": direction}), []
     except ValidationError as error:
         raise InputError(f"--target: {explain(error)[0].removeprefix('value: ')}") from None

@@ -1,22 +1,25 @@
 """The settings that held for a set of runs, defaults included, in words."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from testbed.results import wording
 from testbed.results.charts import Axis
 from testbed.results.report.page import SettingsInEffect, Table
 from testbed.results.stored import StoredRun
-from testbed.results.target import falls
 from testbed.scenario.app import flatten
+from testbed.scenario.direction import direction_of
 from testbed.scenario.study import Target
 
 FLOOR = (
     "The floor is the mean that a perfect sender would need on this link, with one stream for"
     " each client and no time for computing."
 )
+ROUND_TIME = "Transfers, computing and the clients' evaluation together."
 _MAX_LISTED = 6
+_NOTABLE_SCORING_SECONDS = 0.001
 _NO_PART_OF_THE_RUN = ("target", "sweep")
 
 
@@ -33,8 +36,27 @@ def provenance_table(runs: Sequence[StoredRun]) -> Table:
 
 
 def goal(target: Target) -> str:
-    bound = "at most" if falls(target.metric) else "at least"
+    bound = "at most" if target.direction == "minimize" else "at least"
     return f"{target.metric} of {bound} {wording.metric_value(target.metric, target.value)}"
+
+
+def scoring(runs: Sequence[StoredRun]) -> Iterator[str]:
+    seconds = sum(run.summary.get("scoring_seconds", 0) for run in runs) / len(runs)
+    if seconds >= _NOTABLE_SCORING_SECONDS:
+        each = " a run" if runs[1:] else ""
+        yield (
+            f"Times leave out {wording.duration(seconds)}{each} in which the server only scored"
+            " the model."
+        )
+
+
+def earlier_counting(runs: Sequence[StoredRun]) -> Iterator[str]:
+    if count := sum("scoring_seconds" not in run.summary for run in runs):
+        which = f"{count:,} of {len(runs):,} runs were" if runs[1:] else "This run was"
+        yield (
+            f"{which} recorded by release 0.3.0 or earlier, whose times include the server's"
+            " scoring, and whose bytes include those that overflowed a queue."
+        )
 
 
 def replies_behind(metric: str) -> str | None:
@@ -54,12 +76,12 @@ def metric_worth_showing(runs: Sequence[StoredRun], target: Target | None) -> st
     if (
         name is None
         or wording.is_accuracy(name)
-        or falls(name)
+        or direction_of(name)
         or (target and target.metric == name)
     ):
         return name
     counts = (row[name] for run in runs for row in run.rounds if name in row)
-    return name if any(count % 1 > 0 for count in counts) else None
+    return name if any(math.isinf(count) or count % 1 > 0 for count in counts) else None
 
 
 def _settings(runs: Sequence[StoredRun]) -> dict[str, str]:
@@ -67,10 +89,22 @@ def _settings(runs: Sequence[StoredRun]) -> dict[str, str]:
     for run in runs:
         really = {key: run.summary[key] or run.scenario[key] for key in ("runtime", "emulator")}
         timeout = {"round_timeout": run.scenario.get("round_timeout", "the app's own")}
-        for key, value in (run.scenario | timeout | really).items():
+        for key, value in (run.scenario | timeout | really | _without_effect(run)).items():
             if key not in _NO_PART_OF_THE_RUN:
                 by_key[key].append(value)
     return {key: _described(values) for key, values in by_key.items()}
+
+
+def _without_effect(run: StoredRun) -> dict[str, Any]:
+    """A codec, noise or weighting that touched nothing must not read as applied."""
+    idle: dict[str, Any] = {}
+    for key in run.details.get("not_applied", {}):
+        part, _, direction = key.partition(".")
+        value = idle.get(part, run.scenario[part])
+        idle[part] = (
+            value | {direction: "had no effect"} if direction else f"{value} (had no effect)"
+        )
+    return idle
 
 
 def _described(values: Sequence[Any]) -> str:

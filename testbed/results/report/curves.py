@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from statistics import fmean
 
@@ -12,6 +12,10 @@ from testbed.results.files import Row
 from testbed.results.report import captions
 from testbed.results.report.page import Figure
 from testbed.results.stored import StoredRun
+from testbed.results.target import air_bytes
+
+_Spending = Callable[[Sequence[Row]], Iterable[float]]
+"""What a run had spent by the end of each of its rounds."""
 
 
 def transport_of(runs: Sequence[StoredRun]) -> str | None:
@@ -23,11 +27,14 @@ def learning_curves(
     cells: Mapping[str, Sequence[StoredRun]], metric: str, suffix: str = ""
 ) -> Iterator[Figure]:
     runs = [run for cell in cells.values() for run in cell]
-    scale, unit = wording.size_unit(max(sum(map(_wire_bytes, run.rounds)) for run in runs))
-    costs: dict[str, tuple[str, Callable[[Row], float]]] = {
-        "rounds": ("Round", lambda row: 1),
-        "time": ("Time (s)", lambda row: row["seconds"]),
-        "bytes": (f"Sent on the link, both ways ({unit})", lambda row: _wire_bytes(row) / scale),
+    scale, unit = wording.size_unit(max(sum(map(air_bytes, run.rounds)) for run in runs))
+    costs: dict[str, tuple[str, _Spending]] = {
+        "rounds": ("Round", lambda rows: (row["round"] for row in rows)),
+        "time": ("Time (s)", lambda rows: accumulate(row["seconds"] for row in rows)),
+        "bytes": (
+            f"Sent on the link, both ways ({unit})",
+            lambda rows: accumulate(air_bytes(row) / scale for row in rows),
+        ),
     }
     for name, (label, cost) in costs.items():
         curves = {label: _curve(cell, metric, cost) for label, cell in cells.items()}
@@ -43,16 +50,12 @@ def learning_curves(
         yield Figure(f"{metric} against {name}", chart, _caption(runs, metric, len(cells)))
 
 
-def _wire_bytes(row: Row) -> float:
-    return row["gnb_bytes"] + row["ue_bytes"]
-
-
-def _curve(cell: Sequence[StoredRun], metric: str, cost: Callable[[Row], float]) -> list[Point]:
+def _curve(cell: Sequence[StoredRun], metric: str, cost: _Spending) -> list[Point]:
     """A point a round, at the mean of what the runs had spent by then."""
     by_round: dict[float, list[tuple[float, Row]]] = defaultdict(list)
     for run in cell:
-        by_round[0].append((0, run.details["initial_metrics"]))
-        for spent, row in zip(accumulate(map(cost, run.rounds)), run.rounds, strict=True):
+        by_round[-1].append((0, run.details["initial_metrics"]))
+        for spent, row in zip(cost(run.rounds), run.rounds, strict=True):
             by_round[row["round"]].append((spent, row))
     points = []
     for repeats in by_round.values():
@@ -80,4 +83,6 @@ def _caption(runs: Sequence[StoredRun], metric: str, cells: int) -> str:
         caption = (
             f"Each value is a mean over the clients that replied: {came:,} of {asked:,} in all."
         )
+    if any(math.isinf(row.get(metric, 0)) for run in runs for row in run.rounds):
+        caption += " Infinite values are not drawn; the CSV holds them."
     return caption + (" Means over the repeats, with 95% intervals." if runs[cells:] else "")

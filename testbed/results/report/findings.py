@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping
 from testbed.results import wording
 from testbed.results.report.grid import Grid, Panel
 from testbed.results.report.measures import ROUND_TIME, Cell, Measure, timed_out_rounds
-from testbed.results.target import falls
+from testbed.scenario.direction import Direction
 
 
-def findings(grid: Grid, cost: Measure, metric: Measure | None) -> Iterator[str]:
+def findings(
+    grid: Grid, cost: Measure, metric: Measure | None, direction: Direction | None
+) -> Iterator[str]:
     """Of the first panel: lines are compared at the last x, and a lone line with itself."""
     panel = grid.panels[0]
     if len(panel.lines) > 1:
@@ -24,7 +26,7 @@ def findings(grid: Grid, cost: Measure, metric: Measure | None) -> Iterator[str]
     if timeouts := _timeouts(cells):
         yield _sentence(where, timeouts)
     if metric:
-        yield _sentence(where, _ranking(cells, metric, lower_wins=falls(metric.axis.label)))
+        yield _sentence(where, _ranking(cells, metric, lower_wins=direction == "minimize"))
 
 
 def _where(panel: Panel, x_label: str | None) -> str:

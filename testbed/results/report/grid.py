@@ -88,7 +88,7 @@ def label_of(run: StoredRun, keys: Sequence[str]) -> str:
 
 
 def _line_label(run: StoredRun, keys: Sequence[str]) -> str:
-    return ", ".join(filter(None, (run.case, label_of(run, keys)))) or run.transport
+    return run.labelled(", ".join(filter(None, (run.case, label_of(run, keys)))) or run.transport)
 
 
 def _legend_keys(runs: Sequence[StoredRun], keys: list[str]) -> list[str]:

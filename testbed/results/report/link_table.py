@@ -1,11 +1,12 @@
 """What the scenario asked of each link, beside what the emulator measured."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from testbed.results import wording
 from testbed.results.report.page import Table
 from testbed.results.stored import StoredRun
+from testbed.results.traces import megabits
 
 
 def link_table(run: StoredRun) -> list[Table]:
@@ -16,6 +17,20 @@ def link_table(run: StoredRun) -> list[Table]:
         " a rate shows only while the link is full."
     )
     return [Table(columns, rows, caption)] if rows else []
+
+
+def trace_table(runs: Sequence[StoredRun]) -> list[Table]:
+    rows = dict.fromkeys(
+        (
+            *(trace[key] for key in ("file", "format", "units")),
+            wording.duration(trace["seconds"]),
+            *(megabits(trace[f"{which}_rate"]) for which in ("min", "mean", "max")),
+        )
+        for run in runs
+        for trace in run.details.get("traces", ())
+    )
+    columns = ["File", "Format", "Read as", "Length", "Least rate", "Mean rate", "Greatest rate"]
+    return [Table(columns, list(rows), "Each trace loops.")] if rows else []
 
 
 def _row(lane: dict[str, Any]) -> list[object]:
@@ -30,7 +45,7 @@ def _row(lane: dict[str, Any]) -> list[object]:
         lane["direction"],
         f"{lane['packets']:,}",
         pair("loss", wording.percent),
-        pair("rate", lambda rate: f"{wording.number(rate / 1e6)} Mbit/s"),
+        pair("rate", megabits),
         pair("delay", wording.duration),
         pair("burst", fade) if lane.get("burst") else "none",
     ]

@@ -9,7 +9,7 @@ from testbed.results import wording
 from testbed.results.charts import Axis, Point, mean_point
 from testbed.results.report import captions
 from testbed.results.stored import StoredRun
-from testbed.results.target import reach
+from testbed.results.target import air_bytes, spent_until
 from testbed.scenario.study import Target
 
 _REPLY_COUNTS = [
@@ -50,6 +50,7 @@ class Measure:
             runs_cut_short=cut_short,
             rounds=sum(len(run.rounds) for run in cell),
             rounds_timed_out=timed_out_rounds(cell),
+            updates_unfinished=sum(run.unfinished_updates for run in cell),
             **{
                 name: int(sum(row[name] for run in cell for row in run.rounds))
                 for name in _REPLY_COUNTS
@@ -68,8 +69,8 @@ class Measure:
         return f"{self.show(point.y)}{spread}"
 
 
-def _a_round(*columns: str, scale: float = 1) -> Callable[[StoredRun], float]:
-    return lambda run: fmean(sum(row[name] for name in columns) for row in run.rounds) / scale
+def _a_round(column: str) -> Callable[[StoredRun], float]:
+    return lambda run: fmean(row[column] for row in run.rounds)
 
 
 def _megabytes(count: float) -> str:
@@ -78,14 +79,15 @@ def _megabytes(count: float) -> str:
 
 def _delivered(run: StoredRun) -> float:
     updates = run.summary["updates"]
-    return updates["delivered"] / updates["expected"] if updates["expected"] else math.nan
+    ended = updates["expected"] - run.unfinished_updates
+    return updates["delivered"] / ended if ended else math.nan
 
 
 ROUND_TIME = Measure(
     "round-time",
     "Round time",
     Axis("Round time (s)", from_zero=True),
-    "Transfers, computing and evaluation together.",
+    captions.ROUND_TIME,
     _a_round("seconds"),
     wording.duration,
     floor_column="floor_seconds",
@@ -108,19 +110,20 @@ UE_PACKETS = replace(
     of_run=_a_round("ue_packets"),
     floor_column="floor_ue_packets",
 )
-WIRE_BYTES = Measure(
+AIR_BYTES = Measure(
     "bytes",
     "Bytes a round",
     Axis("Sent a round, both ways (MB)", from_zero=True),
-    "IP packets with their headers, lost ones included.",
-    _a_round("gnb_bytes", "ue_bytes", scale=1e6),
+    "IP packets with their headers, with lost ones, and without those that overflowed a queue.",
+    lambda run: fmean(map(air_bytes, run.rounds)) / 1e6,
     _megabytes,
 )
 DELIVERED = Measure(
     "delivered",
     "Updates delivered",
     Axis("Updates delivered", percent=True, from_zero=True),
-    "The share of the training replies that the server got in time.",
+    "The share of the training replies that the server got in time, without those that were"
+    " still under way at the end.",
     _delivered,
     lambda share: f"{share:.0%}",
     cut_short=lambda _: False,
@@ -156,15 +159,15 @@ def to_target(target: Target) -> list[Measure]:
     """A run that never got there counts with all that it spent, as a lower bound."""
 
     def missed(run: StoredRun) -> bool:
-        return not reach(run.rounds, target.metric, target.value)
+        return not spent_until(run.rounds, target)
 
     def seconds(run: StoredRun) -> float:
-        spent = reach(run.rounds, target.metric, target.value)
+        spent = spent_until(run.rounds, target)
         return spent.seconds if spent else run.summary["seconds"]
 
     def megabytes(run: StoredRun) -> float:
-        spent = reach(run.rounds, target.metric, target.value)
-        return spent.wire_bytes / 1e6 if spent else WIRE_BYTES.of_run(run) * len(run.rounds)
+        spent = spent_until(run.rounds, target)
+        return spent.air_bytes / 1e6 if spent else AIR_BYTES.of_run(run) * len(run.rounds)
 
     caption = f"Until the first round with {captions.goal(target)}."
     hollow = (

@@ -10,11 +10,12 @@ from testbed.results import wording
 from testbed.results.charts import Axis, Chart, Point, Series
 from testbed.results.report import captions
 from testbed.results.report.curves import learning_curves
-from testbed.results.report.link_table import link_table
+from testbed.results.report.link_table import link_table, trace_table
 from testbed.results.report.page import Figure, Page, Section, Table
+from testbed.results.report.record_table import record_table
 from testbed.results.report.timeline import timeline
 from testbed.results.stored import StoredRun
-from testbed.results.target import reach
+from testbed.results.target import spent_until
 from testbed.scenario.study import Target
 
 _ROUND = Axis("Round", whole=True)
@@ -25,18 +26,24 @@ def compose(run: StoredRun, target: Target | None) -> Page:
     metric = captions.metric_worth_showing([run], target)
     settings = captions.settings_in_effect([run])
     rounds = [timeline(run), _round_time(run), _packets(run)] if run.rounds else []
-    learning = list(learning_curves({"": [run]}, metric)) if metric else []
+    learning = list(learning_curves({run.labelled(""): [run]}, metric)) if metric else []
     return Page(
         title=f"{scenario['app']}: {wording.counted(scenario['clients'], 'client')}"
-        f" over {run.transport}",
+        f" over {run.labelled(run.transport)}",
         findings=list(_findings(run, metric, target)),
-        warnings=[*summary["fidelity"]["notes"], *summary["notices"]],
+        warnings=[
+            *summary["fidelity"]["notes"],
+            *summary["notices"],
+            *captions.earlier_counting([run]),
+        ],
         sections=[
             Section("Learning", learning, [], settings),
             Section("Rounds", rounds, [], settings),
             Section("Missed rounds", tables=_missed(run)),
             Section("Traffic", tables=[_traffic(summary)]),
+            Section("Records", tables=record_table(run)),
             Section("The link, as asked and as measured", tables=link_table(run)),
+            Section("Traces", tables=trace_table([run])),
             Section("Metrics of the last round", tables=_metrics(summary)),
             Section("Settings", tables=[captions.provenance_table([run])]),
         ],
@@ -52,7 +59,8 @@ def _findings(run: StoredRun, metric: str | None, target: Target | None) -> Iter
         yield f"The run was interrupted after {rounds}."
     if not run.rounds:
         return
-    sent = wording.size(sum(summary[direction]["wire_bytes"] for direction in DIRECTIONS))
+    traffic = [summary[direction] for direction in DIRECTIONS]
+    sent = wording.size(sum(each.get("air_bytes", each["wire_bytes"]) for each in traffic))
     cost = f"{wording.duration(summary['seconds'])} and {sent} on the link"
     known = [row for row in run.rounds if metric and not math.isnan(row[metric])]
     if not (metric and known):
@@ -64,14 +72,19 @@ def _findings(run: StoredRun, metric: str | None, target: Target | None) -> Iter
         last = wording.metric_value(metric, known[-1][metric])
         yield f"{metric} was last {last}, in round {known[-1]['round']:.0f}. {rounds} took {cost}."
     timeouts = sum(row["timeouts"] > 0 for row in run.rounds)
-    yield (
-        f"{updates['delivered']:,} of {wording.counted(updates['expected'], 'update')} arrived."
-        + (f" {timeouts:,} of {rounds} timed out." if timeouts else "")
-    )
-    if target and (spent := reach(run.rounds, target.metric, target.value)):
+    expected, unfinished = updates["expected"], run.unfinished_updates
+    sentences = {
+        f"{updates['delivered']:,} of {wording.counted(expected, 'update')} arrived.": expected,
+        f"The run ended with {unfinished:,} still under way.": unfinished,
+        f"{timeouts:,} of {rounds} timed out.": timeouts,
+    }
+    if text := " ".join(sentence for sentence, count in sentences.items() if count):
+        yield text
+    yield from captions.scoring([run])
+    if target and (spent := spent_until(run.rounds, target)):
         yield (
             f"The target, {captions.goal(target)}, was reached in round {spent.round}, after"
-            f" {wording.duration(spent.seconds)} and {wording.size(spent.wire_bytes)}."
+            f" {wording.duration(spent.seconds)} and {wording.size(spent.air_bytes)}."
         )
     elif target:
         yield f"The target, {captions.goal(target)}, was not reached."
@@ -80,7 +93,7 @@ def _findings(run: StoredRun, metric: str | None, target: Target | None) -> Iter
 def _by_round(run: StoredRun, column: str, label: str, transport: str | None) -> list[Series]:
     points = [Point(row["round"], row[column], cut_short=row["timeouts"] > 0) for row in run.rounds]
     floor = [Point(row["round"], row[f"floor_{column}"]) for row in run.rounds]
-    series = [Series(label, points, transport)]
+    series = [Series(run.labelled(label), points, transport)]
     if not all(math.isnan(point.y) for point in floor):
         series.append(Series(f"floor of {label}", floor, kind="floor"))
     return series
@@ -89,7 +102,7 @@ def _by_round(run: StoredRun, column: str, label: str, transport: str | None) ->
 def _round_time(run: StoredRun) -> Figure:
     series = _by_round(run, "seconds", run.transport, run.transport)
     y = Axis("Round time (s)", from_zero=True)
-    caption = f"Transfers, computing and evaluation together. {captions.FLOOR}"
+    caption = f"{captions.ROUND_TIME} {captions.FLOOR}"
     return Figure("Round time", Chart("round-time", _ROUND, y, series, "timed out"), caption)
 
 
@@ -115,13 +128,15 @@ def _traffic(summary: dict[str, Any]) -> Table:
     sizes = {
         "raw_bytes": "Messages",
         "payload_bytes": "After the codec",
-        "wire_bytes": "On the link",
+        "wire_bytes": "Offered to the link",
+        "air_bytes": "Sent on the link",
     }
     counts = {"packets": "Packets", "dropped": "Lost", "overflowed": "Overflowed a queue"}
     rows = [
         [name, *(show(summary[direction][key]) for direction in DIRECTIONS)]
         for names, show in ((sizes, wording.size), (counts, wording.number))
         for key, name in names.items()
+        if key in summary["uplink"]
     ]
     return Table(["", *map(str.capitalize, DIRECTIONS)], rows)
 

@@ -11,10 +11,12 @@ from testbed.results.report import captions, measures
 from testbed.results.report.curves import learning_curves, transport_of
 from testbed.results.report.findings import findings
 from testbed.results.report.grid import Grid, Line, Panel, label_of, lay_out
+from testbed.results.report.link_table import trace_table
 from testbed.results.report.measures import Cell, Measure
 from testbed.results.report.page import Figure, Page, Section, Table
 from testbed.results.stored import StoredRun
 from testbed.results.styles import MAX_SERIES
+from testbed.scenario.direction import direction_of
 from testbed.scenario.study import Target
 
 _MAX_PANELS = 6
@@ -36,10 +38,10 @@ def compose(title: str, runs: Sequence[StoredRun], target: Target | None) -> Pag
         measures.ROUND_TIME,
         measures.GNB_PACKETS,
         measures.UE_PACKETS,
-        measures.WIRE_BYTES,
+        measures.AIR_BYTES,
         *([final] if final else []),
-        measures.DELIVERED,
     ]
+    trained = any(run.summary["updates"]["expected"] for run in done)
     if grid.panels[_MAX_PANELS:]:
         warnings.append(
             f"Figures are drawn for {_MAX_PANELS} of the grid's {len(grid.panels)} slices."
@@ -50,7 +52,8 @@ def compose(title: str, runs: Sequence[StoredRun], target: Target | None) -> Pag
         suffix = f"-{number}" if grid.panels[1:] else ""
         heading = f": {panel.label}" if panel.label else ""
         settings = captions.settings_in_effect(panel.runs())
-        means = [_means(grid, panel, measure, suffix) for measure in shown]
+        drawn = [*shown, measures.DELIVERED] if trained else shown
+        means = [_means(grid, panel, measure, suffix) for measure in drawn]
         sections.append(Section(f"Means{heading}", means, [], settings))
         for place, (label, cells) in enumerate(_close_ups(grid, panel), start=1):
             figures = list(_round_by_round(cells, metric, f"{suffix}-{place}"))
@@ -62,18 +65,21 @@ def compose(title: str, runs: Sequence[StoredRun], target: Target | None) -> Pag
     sections += [
         Section("All cells", tables=[_table(grid, shown)]),
         trouble,
+        Section("Traces", tables=trace_table(done)),
         Section("Settings", tables=[captions.provenance_table(done)]),
     ]
-    found = list(findings(grid, shown[0], final))
+    aimed_at = target.direction if target and target.metric == metric else None
+    found = list(findings(grid, shown[0], final, aimed_at or direction_of(metric or "")))
     if target:
         found.append(f"The target is {captions.goal(target)}.")
-    return Page(title, found, warnings, sections)
+    return Page(title, [*found, *captions.scoring(done)], warnings, sections)
 
 
 def _warnings(runs: Sequence[StoredRun], done: Sequence[StoredRun]) -> Iterator[str]:
     total = wording.counted(len(runs), "run")
     if unfaithful := sum(not run.summary["fidelity"]["ok"] for run in done):
         yield f"{unfaithful:,} of {total} did not hold the link or the compute time that was asked."
+    yield from captions.earlier_counting(done)
     if changed := _changed_inputs(done):
         yield f"The runs did not all have the same version of {', '.join(changed)}."
     statuses = Counter(run.summary["status"] for run in runs)
@@ -155,7 +161,7 @@ def _close_ups(grid: Grid, panel: Panel) -> Iterator[tuple[str, dict[str, Cell]]
     xs = sorted({x for line in panel.lines.values() for x in line})
     if grid.axis and len(panel.lines) == 1:
         (line,) = panel.lines.values()
-        yield "", {grid.x_labels[x]: line[x] for x in _spread(xs, MAX_SERIES)}
+        yield "", {line[x][0].labelled(grid.x_labels[x]): line[x] for x in _spread(xs, MAX_SERIES)}
         return
     for x in _spread(xs, 1 if grid.panels[1:] else 3):
         cells = [(label, line[x]) for label, line in panel.lines.items() if x in line]
@@ -196,21 +202,23 @@ def _table(grid: Grid, shown: Sequence[Measure]) -> Table:
     for panel in grid.panels:
         for label, line in panel.lines.items():
             for x, cell in line.items():
-                means = [measure.mean(x, cell) for measure in shown[:-1]]
+                means = [measure.mean(x, cell) for measure in shown]
                 counts = means[0].notes
+                unfinished = counts["updates_unfinished"]
                 rows.append(
                     [
                         ", ".join(filter(None, (panel.label, label, grid.x_labels.get(x)))),
                         len(cell),
                         f"{counts['rounds_timed_out']:,} of {counts['rounds']:,}",
-                        f"{counts['updates_delivered']:,} of {counts['updates_expected']:,}",
+                        f"{counts['updates_delivered']:,} of {counts['updates_expected']:,}"
+                        + (f", {unfinished:,} unfinished" if unfinished else ""),
                         *(
                             measure.text(mean) + (" *" if mean.cut_short else "")
-                            for measure, mean in zip(shown, means, strict=False)
+                            for measure, mean in zip(shown, means, strict=True)
                         ),
                     ]
                 )
-    titles = [measure.title for measure in shown[:-1]]
+    titles = [measure.title for measure in shown]
     return Table(
         ["Cell", "Runs", "Rounds timed out", "Updates delivered", *titles],
         rows,

@@ -3,6 +3,7 @@
 import math
 
 from testbed.results.charts import Axis, Chart, Point, Series
+from testbed.results.files import Row
 from testbed.results.report.page import Figure
 from testbed.results.stored import StoredRun
 
@@ -11,21 +12,34 @@ _MAX_CLIENTS, _MAX_ROUNDS, _MAX_TRANSFERS = 24, 10, 2000
 _CAME = ("delivered", "partial")
 
 
+def _end(round: Row) -> float:
+    apart = round.get("scoring_seconds", 0) + round.get("paused_seconds", 0)
+    return round["start"] + round["seconds"] + apart
+
+
 def timeline(run: StoredRun) -> Figure:
     rounds = run.rounds[:_MAX_ROUNDS]
-    round_ends = {row["round"]: row["start"] + row["seconds"] for row in rounds}
+    round_ends = {row["round"]: _end(row) for row in rounds}
     transfers = run.table("transfers", lambda row: row["round"] in round_ends)
     taking_part = sorted({row["client"] for row in transfers})
     shown = set(taking_part[:_MAX_CLIENTS])
     transfers = [row for row in transfers if row["client"] in shown]
     drawn = transfers[:_MAX_TRANSFERS]
 
+    unfinished = run.table("clients", lambda row: row.get("update") == "unfinished")
+    under_way = {(row["round"], row["client"]) for row in unfinished}
+
+    def given_up(transfer: Row) -> float:
+        """An asynchronous app waits beyond the round in which it asked."""
+        waited = (transfer["round"], transfer["client"]) in under_way
+        return _end(run.rounds[-1]) if waited else round_ends[transfer["round"]]
+
     def spans(direction: str) -> list[Point]:
         return [
             Point(
                 row["start"],
                 row["client"],
-                high=round_ends[row["round"]] if math.isnan(row["end"]) else row["end"],
+                high=max(row["start"], given_up(row)) if math.isnan(row["end"]) else row["end"],
                 cut_short=row["outcome"] != "delivered",
                 notes={"round": int(row["round"]), "kind": row["kind"], "outcome": row["outcome"]},
             )
@@ -42,7 +56,7 @@ def timeline(run: StoredRun) -> Figure:
         Point(
             row["end"],
             row["client"],
-            high=replied_at.get(key, max(row["end"], round_ends[row["round"]])),
+            high=replied_at.get(key, max(row["end"], given_up(row))),
             cut_short=key not in replied_at,
             notes={"round": int(row["round"]), "kind": row["kind"]},
         )
@@ -57,6 +71,8 @@ def timeline(run: StoredRun) -> Figure:
     ]
     x, y = Axis("Time since round 1 began (s)"), Axis("Client", whole=True)
     caption = "For each client, from the top: download, compute (with the codec) and upload."
+    if any(row.get("scoring_seconds") for row in rounds):
+        caption += " This clock runs on while the server scores the model."
     if len(drawn) < len(transfers):
         caption += f" The first {len(drawn):,} transfers are shown."
     elif len(rounds) < len(run.rounds):
