@@ -37,6 +37,10 @@ class Context:
     """For an encoder with a byte budget: the size of all the message's arrays, exact ones too."""
     head_bytes: int = 0
     """Likewise: what the stream spends around the codec's data. The stream fills in both."""
+    recurring: bool = False
+    """For an encoder: though it has no base, this difference is one of a series of updates."""
+    model_error: float = 1e-4
+    """For an encoder: the most squared error that a model may get, as a share of its energy."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class Codec(Plugin, ABC):
     """Arrays travel as they are, in their own types, and the codec is never called."""
     value_bytes: ClassVar[int | None] = None
     """Set by a codec that stores each value in order in this many bytes, and so survives holes."""
+    error_feedback: ClassVar[bool] = True
+    """False for an unbiased codec, whose errors average out and would only grow if fed back."""
 
     def __init__(self, options: Any) -> None:
         self.options = options

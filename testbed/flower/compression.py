@@ -18,9 +18,9 @@ from testbed.core.errors import InputError
 from testbed.core.nodes import SERVER
 from testbed.core.seeds import derive_seed
 from testbed.core.settings import explain
-from testbed.flower.keeping import keep, recall
+from testbed.flower.client_state import keep, recall
 from testbed.flower.messages import kind_of
-from testbed.flower.parcels import Splitter, join, split
+from testbed.flower.parcels import Splitter, join, request_parcel, split
 from testbed.message.endpoints import ClientEndpoint, ServerEndpoint
 from testbed.message.parcel import Dropped, Outgoing, Parcel
 from testbed.message.settings import MessageSettings
@@ -40,7 +40,7 @@ class CompressionMod:
             return call_next(message, context)
         request = _unwrap(message.content, SERVER, self._settings)
         endpoint = ClientEndpoint(self._settings)
-        endpoint.memory = recall(context)
+        endpoint.state = recall(context)
         try:
             parcel = endpoint.unpack(request).parcel
         except Dropped as cause:
@@ -51,7 +51,7 @@ class CompressionMod:
             if reply.has_error():
                 return reply
             outgoing = endpoint.pack(request.message, Parcel(*split(reply.content)))
-        keep(endpoint.memory, context)
+        keep(endpoint.state, context)
         return Message(_wrap(outgoing, request.message, self._settings)[SERVER], reply_to=message)
 
 
@@ -63,6 +63,7 @@ class CompressedGrid(Grid):
         self._settings = _settings_of(codec)
         self._endpoint = ServerEndpoint(self._settings, seed=0)
         self._numbers = count(1)
+        self._rounds = 0
         self._pushed: dict[str, tuple[int, int, float]] = {}
         """By message id: the number, the node, and when Flower discards the message."""
 
@@ -121,10 +122,16 @@ class CompressedGrid(Grid):
             batches[-1][_node_of(message)] = message
         coded, splitter = [], Splitter()
         for batch, number in zip(batches, self._numbers, strict=False):
-            parcels = {node: Parcel(*splitter.split(each.content)) for node, each in batch.items()}
+            parcels = {
+                node: request_parcel(
+                    each.content, each.metadata.message_type, *splitter.split(each.content)
+                )
+                for node, each in batch.items()
+            }
             kind = "train" if all(kind_of(each) == "train" for each in batch.values()) else "query"
+            self._rounds += kind == "train"
             contents: dict[int, RecordDict] = {}
-            for outgoing in self._endpoint.pack(number, 0, kind, parcels):
+            for outgoing in self._endpoint.pack(number, self._rounds, kind, parcels):
                 contents |= _wrap(outgoing, number, self._settings)
             coded += [(number, make_message(batch[n].metadata, contents[n])) for n in batch]
         return coded
@@ -161,6 +168,7 @@ def _fingerprint(settings: MessageSettings) -> int:
             each.codec.options.written(),
             each.differences,
             each.error_accumulation,
+            sorted(each.exact),
         )
         for each in codings
     ]

@@ -9,11 +9,15 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
+from flwr.common.constant import MessageTypeLegacy
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from testbed.message.parcel import Parcel
+
 _NPY_LENGTH_FIELD = slice(8, 10)  # Of the header, which follows it.
 _CACHED_HEADERS = 4096
+_CLIPPING_NORM = "clipping_norm"  # Where Flower's clipping mods read their bound.
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -87,6 +91,19 @@ class Splitter:
 
 def split(content: RecordDict) -> tuple[bytes, dict[str, Arrays]]:
     return Splitter().split(content)
+
+
+def request_parcel(
+    content: RecordDict, message_type: str, header: bytes, records: Mapping[str, Arrays]
+) -> Parcel:
+    """With what the message layer must know of a request beside its arrays."""
+    norms = (
+        config.get(_CLIPPING_NORM)
+        for config in content.values()
+        if isinstance(config, ConfigRecord)
+    )
+    norm = next((float(norm) for norm in norms if isinstance(norm, int | float)), None)
+    return Parcel(header, records, norm, message_type == MessageTypeLegacy.GET_PARAMETERS)
 
 
 def join(description: bytes, records: Mapping[str, Arrays]) -> RecordDict:

@@ -2,12 +2,14 @@
 
 import select
 from collections.abc import Mapping
+from time import perf_counter
 
 from flwr.app import RecordDict
 
 from testbed.core.channel import Channel
 from testbed.core.delivery import Delivery
 from testbed.core.events.learning import MessageDecoded
+from testbed.core.events.message import RecordsCounted
 from testbed.core.nodes import SERVER
 from testbed.flower.carrier import Carrier, Inbox, Request
 from testbed.flower.sending import Sender
@@ -27,8 +29,11 @@ class Radio(Carrier):
     def send(self, requests: list[Request], contents: Mapping[int, RecordDict]) -> None:
         number, kind, envelope = requests[0].number, requests[0].kind, requests[0].envelope
         parcels = requests_to_parcels({each.client: each.envelope for each in requests}, contents)
-        for outgoing in self._endpoint.pack(number, envelope.round, kind, parcels):
-            self._sender.send(outgoing, number, kind, envelope)
+        started = perf_counter()
+        sends = self._endpoint.pack(number, envelope.round, kind, parcels)
+        seconds = (perf_counter() - started) / len(parcels)  # Each client's share.
+        for outgoing in sends:
+            self._sender.send(outgoing, number, kind, envelope, seconds)
 
     def abandon(self, request: Request) -> None:
         self._endpoint.abandon(request.number, request.client)
@@ -53,11 +58,14 @@ class Radio(Carrier):
                         self._take(delivery, request, inbox)
 
     def _take(self, delivery: Delivery, request: Request, inbox: Inbox) -> None:
+        started = perf_counter()
         try:
             incoming = self._endpoint.unpack(delivery)
         except Dropped as dropped:
             inbox.spoiled(request, str(dropped))
             return
-        seconds = incoming.codec_seconds
+        seconds = perf_counter() - started
+        if incoming.counts:
+            self._control.send(RecordsCounted("uplink", incoming.counts))
         self._control.send(MessageDecoded(request.number, request.client, "uplink", seconds))
         inbox.replied(request, parcel_to_reply(incoming.parcel, request.stub))

@@ -4,7 +4,8 @@ import time
 
 from testbed.core.channel import Channel
 from testbed.core.events.learning import MessageSent
-from testbed.core.nodes import SERVER
+from testbed.core.events.message import RecordsCounted
+from testbed.core.nodes import SERVER, Direction
 from testbed.flower.messages import Envelope
 from testbed.message.parcel import Outgoing
 from testbed.transport.port import Port
@@ -22,21 +23,24 @@ class Sender:
         number: int,
         kind: str,
         envelope: Envelope,
-        codec_seconds: float = 0.0,
+        codec_seconds: float,
     ) -> None:
         at = time.monotonic()
         self._port.send(number, outgoing.payload, envelope.deadline)
+        direction: Direction = "downlink" if self._node == SERVER else "uplink"
+        if outgoing.counts:
+            self._control.send(RecordsCounted(direction, outgoing.counts))
         for recipient in outgoing.payload.own:
             self._control.send(
                 MessageSent(
                     message=number,
                     client=self._node if recipient == SERVER else recipient,
-                    direction="uplink" if recipient == SERVER else "downlink",
+                    direction=direction,
                     at=at,
                     round=envelope.round,
                     kind=kind,
                     raw_bytes=outgoing.raw_bytes[recipient],
                     payload_bytes=outgoing.payload.size_for(recipient),
-                    codec_seconds=codec_seconds or outgoing.codec_seconds,
+                    codec_seconds=codec_seconds,
                 )
             )

@@ -6,7 +6,7 @@ import msgspec
 from flwr.app import Error, Message, RecordDict
 
 from testbed.flower.messages import Envelope, request_from
-from testbed.flower.parcels import Arrays, Splitter, join, split
+from testbed.flower.parcels import Splitter, join, request_parcel, split
 from testbed.message.parcel import Parcel
 
 
@@ -27,10 +27,12 @@ def requests_to_parcels(
     splitter = Splitter()
     distinct = {id(contents[client]): contents[client] for client in envelopes}
     parts = {key: splitter.split(content) for key, content in distinct.items()}
-    return {
-        client: _parcel(envelope, *parts[id(contents[client])])
-        for client, envelope in envelopes.items()
-    }
+    parcels = {}
+    for client, envelope in envelopes.items():
+        description, records = parts[id(contents[client])]
+        header = _header(envelope, description)
+        parcels[client] = request_parcel(contents[client], envelope.message_type, header, records)
+    return parcels
 
 
 def parcel_to_request(parcel: Parcel, client: int) -> tuple[Message, Envelope]:
@@ -41,19 +43,15 @@ def parcel_to_request(parcel: Parcel, client: int) -> tuple[Message, Envelope]:
 
 
 def reply_to_parcel(reply: Message) -> Parcel:
-    if reply.has_error():
-        return _parcel(None, *split(RecordDict()), (reply.error.code, reply.error.reason))
-    return _parcel(None, *split(reply.content))
+    error = (reply.error.code, reply.error.reason) if reply.has_error() else None
+    description, records = split(RecordDict() if error else reply.content)
+    return Parcel(_header(None, description, error), records)
 
 
-def _parcel(
-    envelope: Envelope | None,
-    description: bytes,
-    records: Mapping[str, Arrays],
-    error: tuple[int, str | None] | None = None,
-) -> Parcel:
-    header = _Header(envelope, msgspec.Raw(description), error)
-    return Parcel(msgspec.msgpack.encode(header), records)
+def _header(
+    envelope: Envelope | None, description: bytes, error: tuple[int, str | None] | None = None
+) -> bytes:
+    return msgspec.msgpack.encode(_Header(envelope, msgspec.Raw(description), error))
 
 
 def parcel_to_reply(parcel: Parcel, request: Message) -> Message:

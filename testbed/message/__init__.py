@@ -1,1 +1,1 @@
-"""The message layer: framing, array roles, differences and their bases, noise, holes."""
+"""The message layer: framing, references and residuals, error feedback, noise and erasures."""

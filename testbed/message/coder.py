@@ -1,4 +1,4 @@
-"""Records to blocks and back, whole or as differences, through any codec."""
+"""Residuals to blocks and back, through any codec."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -9,139 +9,109 @@ from msgspec.structs import replace
 from testbed.codec import stream
 from testbed.codec.base import Array, Arrays, Codec, Context
 from testbed.codec.plain import NoCodec
-from testbed.message.framing import Block, Label, Role
-from testbed.message.holes import HoleFiller
-from testbed.message.roles import counterpart, exact_names, is_positive, mirror, must_be_exact
+from testbed.message.erasures import Concealer
+from testbed.message.framing import Block, Label, Mode
+from testbed.message.prediction import energy
+from testbed.message.residual import Residual
 
 NO_CODEC = NoCodec(NoCodec.Options())
-_CONTEXTS = {Role.MODEL: Context("model"), Role.PLAIN: Context("transient")}
+_CONTEXTS = {
+    Mode.KEY_FRAME: Context("model"),
+    Mode.LATE_KEY_FRAME: Context("model", model_error=0.01),
+    Mode.WHOLE: Context("transient"),
+    Mode.UPDATE: Context("difference", recurring=True),
+}
 
 
 @dataclass(frozen=True)
-class Base:
-    """A model that both ends hold bit for bit, and the differences that led to it, newest first."""
+class Reference:
+    """Arrays that both ends hold bit for bit, and the residuals that led to them, newest first."""
 
     arrays: dict[str, Array] = field(default_factory=dict)
     history: tuple[dict[str, Array], ...] = ()
 
-    def shortened(self, depth: int) -> "Base":
-        return Base(self.arrays, self.history[:depth])
-
-    def followed_by(self, arrays: dict[str, Array], change: "Change", depth: int) -> "Base":
-        latest = change.values | {name: np.zeros_like(arrays[name]) for name in change.whole}
-        return Base(arrays, (latest, *self.history)[:depth])
-
-    def replaced_by(self, arrays: dict[str, Array], depth: int) -> "Base":
-        """The next base where models travel whole. The uplink's codec still gains by a history."""
-        if not (depth and self.arrays):
-            return Base(arrays)
-        return self.followed_by(arrays, change_between(self.arrays, arrays, owed={}), depth)
+    def after(self, label: Label, decoded: Residual, depth: int) -> "Reference":
+        """What a block makes of it. Both ends call this, so their references are equal."""
+        if label.mode != Mode.RESIDUAL:
+            return Reference(decoded.values)
+        arrays = decoded.added_to(self.arrays)
+        if not (label.keep and depth):
+            return Reference(arrays)
+        latest = decoded.values | {name: np.zeros_like(arrays[name]) for name in decoded.exact}
+        return Reference(arrays, (latest, *self.history)[:depth])
 
 
-@dataclass(frozen=True)
-class Change:
-    """Differences, except for the arrays named in `whole`, which stand for themselves."""
-
-    values: dict[str, Array]
-    whole: Collection[str]
-    positive: Collection[str]
-
-    def applied_to(self, origin: Arrays) -> dict[str, Array]:
-        arrays = dict(self.values)
-        for name, values in self.values.items():
-            if name not in self.whole:
-                total = origin[name].astype(values.dtype, copy=False) + values
-                arrays[name] = mirror(total) if name in self.positive else total
-        return arrays
-
-
-def change_between(origin: Arrays | None, arrays: Arrays, owed: Arrays) -> Change:
-    """`arrays` less `origin`, or less nothing, plus the error `owed` from earlier messages."""
-    values, whole, positive = dict(arrays), set(arrays), set()
-    with np.errstate(invalid="ignore", over="ignore"):
-        for name, array in arrays.items():
-            start = np.zeros_like(array) if origin is None else counterpart(name, array, origin)
-            if start is None or must_be_exact(array):
-                continue
-            difference = array - start
-            if (error := _payable(name, array, owed)) is not None:
-                difference += error
-            if np.isfinite(difference).all():
-                values[name] = difference
-                whole.remove(name)
-                if is_positive(array):
-                    positive.add(name)
-    return Change(values, whole, positive)
-
-
-def with_error(arrays: Arrays, owed: Arrays) -> dict[str, Array]:
-    return {
-        name: array if (error := _payable(name, array, owed)) is None else array + error
-        for name, array in arrays.items()
-    }
-
-
-def _payable(name: str, array: Array, owed: Arrays) -> Array | None:
-    """Old errors may take a variance down by half, but never to zero."""
-    error = counterpart(name, array, owed)
-    if error is None or must_be_exact(array):
-        return None
-    return np.maximum(error, array / -2) if is_positive(array) else error
+NO_REFERENCE = Reference()
 
 
 def plain_block(record: str, arrays: Arrays) -> Block:
     """The record as it travels without a codec."""
-    return Coder(NO_CODEC, holes=False).encode(Label(record), arrays)[0]
+    packed = stream.pack(NO_CODEC, arrays, exact=(), holes=True)
+    return Block(Label(record), packed.head, packed.body)
 
 
 class Coder:
-    """One direction's codec. Each encoder also returns what the receiver will decode."""
+    """One direction's codec."""
 
-    def __init__(self, codec: Codec, holes: bool) -> None:
+    def __init__(self, codec: Codec, erasures: bool) -> None:
         self.codec = codec
-        self._holes = holes
-        # Transports check what they deliver. A coded stream's own checksum also guards its base.
-        self._unchecked = holes or codec.lossless
+        self.erasures = erasures
+        # Transports check what they deliver. A coded stream's checksum also guards its reference.
+        self._unchecked = erasures or codec.lossless
 
     def encode(
-        self, label: Label, arrays: Arrays, exact: Collection[str] | None = None
-    ) -> tuple[Block, dict[str, Array]]:
-        if exact is None:
-            exact = () if self.codec.lossless and not self._holes else exact_names(arrays)
-        packed = stream.pack(self.codec, arrays, _CONTEXTS[label.role], exact, self._unchecked)
-        return Block(label, packed.head, packed.body), packed.decoded
-
-    def decode(self, block: Block, context: Context | None = None) -> stream.Unpacked:
-        context = context or _CONTEXTS[block.label.role]
-        body = block.body[0] if block.body else None
-        return stream.unpack(self.codec, block.head[0], context, body, block.arrived)
-
-    def encode_change(self, label: Label, change: Change, base: Base) -> tuple[Block, Change]:
+        self, label: Label, residual: Residual, reference: Reference = NO_REFERENCE
+    ) -> tuple[Block, Residual]:
+        """The block, and what the receiver will decode."""
+        values = residual.values
         label = replace(
             label,
-            role=Role.DIFFERENCE,
-            depth=len(base.history),
-            whole=_as_bits(change.values, change.whole),
-            positive=_as_bits(change.values, change.positive),
+            exact=_as_bits(values, residual.exact),
+            positive=_as_bits(values, residual.positive),
         )
-        packed = stream.pack(
-            self.codec, change.values, self._around(base), change.whole, self._unchecked
-        )
-        decoded = Change(packed.decoded, change.whole, change.positive)
-        return Block(label, packed.head, packed.body), decoded
+        context = self._context(label, reference)
+        packed = stream.pack(self.codec, values, context, residual.exact, self._unchecked)
+        decoded = Residual(packed.decoded, residual.exact, residual.positive)
+        lossy = [] if self.codec.lossless else [n for n in values if n not in residual.exact]
+        total = sum(energy(values[name]) for name in lossy)
+        error = _squared_error(values, decoded.values, lossy)
+        if label.number and label.mode == Mode.RESIDUAL and error and not self.codec.error_feedback:
+            # The next residual holds this error, and an unbiased codec's may exceed its input.
+            # Scaled by least squares, it cannot.
+            sent = sum(energy(decoded.values[name]) for name in lossy)
+            label = replace(label, scale=(total + sent - error) / (2 * sent) if sent else 1.0)
+            decoded = decoded.scaled(label.scale)
+            error = _squared_error(values, decoded.values, lossy)
+        count = sum(values[name].size for name in lossy)
+        return Block(label, packed.head, packed.body, None, error, total, count), decoded
 
-    def decode_change(self, block: Block, base: Base, filler: HoleFiller | None = None) -> Change:
-        unpacked = self.decode(block, self._around(base))
-        values, label = unpacked.arrays, block.label
-        whole, positive = _from_bits(values, label.whole), _from_bits(values, label.positive)
-        if filler:
-            values = filler.rescale(filler.fill(unpacked, {}), {}, values.keys() - whole)
-        return Change(values, whole, positive)
+    def decode(
+        self,
+        block: Block,
+        reference: Reference = NO_REFERENCE,
+        concealer: Concealer | None = None,
+        known: Arrays | None = None,
+    ) -> Residual:
+        """The concealer puts the `known` values, or zeros, in the place of erased ones."""
+        label, body = block.label, block.body[0] if block.body else None
+        context = self._context(label, reference)
+        unpacked = stream.unpack(self.codec, block.head[0], context, body, block.arrived)
+        values = concealer.fill(unpacked, known or {}) if concealer else unpacked.arrays
+        exact, positive = _from_bits(values, label.exact), _from_bits(values, label.positive)
+        return Residual(values, exact, positive).scaled(label.scale)
 
-    def _around(self, base: Base) -> Context:
-        """After holes, the two ends hold nothing bit for bit."""
-        history = base.history[: self.codec.history_depth]
-        return Context() if self._holes else Context("difference", base.arrays, history)
+    def _context(self, label: Label, reference: Reference) -> Context:
+        if label.mode != Mode.RESIDUAL:
+            return _CONTEXTS[label.mode]
+        if self.erasures:  # The two ends then hold nothing bit for bit.
+            return Context()
+        history = reference.history[: self.codec.history_depth]
+        return Context("difference", reference.arrays, history)
+
+
+def _squared_error(values: Arrays, decoded: Arrays, names: Iterable[str]) -> float:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return sum(energy(values[name] - decoded[name]) for name in names)
 
 
 def _as_bits(names: Iterable[str], chosen: Collection[str]) -> bytes:

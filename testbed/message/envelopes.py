@@ -3,28 +3,45 @@
 import msgspec
 
 
-class Hiss(msgspec.Struct, frozen=True, array_like=True):
+class NoiseDraw(msgspec.Struct, frozen=True, array_like=True):
     """The noise that one message meets."""
 
     power: float
     seed: int
 
 
+class Effect(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
+    """How a record of the replies has been seen to move a record of the requests."""
+
+    slot: int
+    """Of the record that it moves."""
+    gain: float | None = None
+    """That record moves by the gain times the mean reply. None: the replies are versions of it."""
+
+
 class Request(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda name: name[0]):
-    models: dict[int, tuple[int, int]] = {}
-    """Each track that the server follows, with its version and the depth of its history."""
+    references: list[int] = []
+    """Beside those that the request makes, the ones that a reply may refer to."""
+    pinned: list[int] = []
+    """Further ones, which the server may yet code against."""
+    last_values: list[int] = []
+    """The slots of this client's replies whose last value the server holds."""
     taken: int | None = None
-    """The last reply with accumulated error that the server has used."""
+    """The last reply with feedback that the server has used."""
     open: list[int] = []
     """Other requests whose replies the server still waits for."""
-    learn: bool = False
-    """It asks for training, which may start from the model plus the client's error."""
-    hiss: Hiss | None = None
+    effects: dict[int, Effect] = {}
+    """By the slot of the reply's record."""
+    for_training: bool = msgspec.field(default=False, name="T")
+    clipping_norm: float | None = None
+    model_wanted: bool = False
+    noise: NoiseDraw | None = None
     faded: bool = False
 
 
 class Reply(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda name: name[0]):
-    accumulated: bool = False
+    feedback: bool = False
+    """The client's state depends on whether the server uses this reply."""
     refusal: str = ""
     """Why the client could not use the request."""
     out_of_step: bool = False

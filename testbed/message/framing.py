@@ -3,13 +3,13 @@
     own:     contents, the parcel's header, catch-up blocks
     shared:  the list of the message's blocks, then each block's head and body
 
-Over a transport that leaves holes, the list and the heads move to the end of `own`, so that
+Over a transport that leaves erasures, the list and the heads move to the end of `own`, so that
 `shared` holds nothing but values.
 """
 
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Generic, TypeVar
 
@@ -17,34 +17,45 @@ import msgspec
 
 from testbed.core.delivery import Buffer, Delivery
 
+LAST_VALUE = -1
+"""In place of a version's number: the same record of this client's last reply."""
 _LENGTH = struct.Struct("<I")
 Ranges = Sequence[tuple[int, int]]
 E = TypeVar("E", bound=msgspec.Struct)
 T = TypeVar("T")
 
 
-class Role(IntEnum):
-    MODEL = 0
-    """Whole weights, which a codec treats gently."""
-    DIFFERENCE = 1
-    PLAIN = 2
-    """Values that stand alone and take the codec's settings, such as activations."""
+class Mode(IntEnum):
+    WHOLE = 0
+    """Values that stand alone and take the codec's options, such as activations."""
+    RESIDUAL = 1
+    UPDATE = 2
+    """Without a reference, but one of a series whose errors are fed back, such as gradients."""
+    KEY_FRAME = 3
+    """A whole model, which a codec treats gently."""
+    LATE_KEY_FRAME = 4
+    """The same for a client that is first sampled later. It is coarser, as there may be many."""
 
 
 class Label(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """Says what one record's stream holds."""
 
     record: str
-    role: Role = Role.PLAIN
-    track: int = 0
-    """The server's model that this is, or is an update of. 0 for transient arrays."""
-    version: int = 0
-    depth: int = 0
-    """How many earlier differences the codec was given."""
-    whole: bytes = b""
-    """A bit for each array of a difference that travels as itself."""
+    mode: Mode = Mode.WHOLE
+    reference: int = 0
+    """The number of the version that it continues, LAST_VALUE, or 0 for none."""
+    number: int = 0
+    """In a request, that of the version which it makes. In a reply, its slot if needed."""
+    keep: bool = False
+    """It belongs to a series: a residual joins the history, and a whole is the last value."""
+    exact: bytes = b""
+    """A bit for each array that travels as itself, without loss."""
     positive: bytes = b""
-    """A bit for each array of a difference that must not turn negative."""
+    """A bit for each array of a residual that must not turn negative."""
+    clipped: bool = False
+    """It lay within the request's clipping norm of its reference, and must arrive within it."""
+    scale: float = 1.0
+    """Of the decoded values."""
 
 
 @dataclass(frozen=True)
@@ -56,14 +67,21 @@ class Block:
     body: Sequence[Buffer] = ()
     arrived: Ranges | None = None
     """The byte ranges of the body that came, or None if all of it did."""
+    squared_error: float = 0.0
+    """Known to its encoder alone, as are the energy and the count of the values it is of."""
+    energy: float = 0.0
+    lossy_values: int = 0
 
     @property
     def size(self) -> int:
         return size_of(self.head) + size_of(self.body)
 
-    def without_holes(self) -> "Block":
+    def named(self, record: str) -> "Block":
+        return replace(self, label=msgspec.structs.replace(self.label, record=record))
+
+    def without_erasures(self) -> "Block":
         """The same stream, all in the part that always arrives."""
-        return Block(self.label, [*self.head, *self.body])
+        return replace(self, head=[*self.head, *self.body], body=())
 
 
 @dataclass(frozen=True)
@@ -84,14 +102,14 @@ class _Contents(msgspec.Struct, Generic[E], array_like=True, omit_defaults=True)
     blocks: list[_Entry] = []
 
 
-def write_shared(blocks: Sequence[Block], holes: bool) -> list[Buffer]:
-    if holes:
+def write_shared(blocks: Sequence[Block], erasures: bool) -> list[Buffer]:
+    if erasures:
         return [piece for block in blocks for piece in block.body]
     return [_describe(_entries(blocks)), *_pieces(blocks)] if blocks else []
 
 
-def write_own(frame: Frame[E], holes: bool) -> list[Buffer]:
-    blocks = frame.blocks if holes else []
+def write_own(frame: Frame[E], erasures: bool) -> list[Buffer]:
+    blocks = frame.blocks if erasures else []
     contents = _Contents(
         frame.envelope, len(frame.header), _entries(frame.catch_ups), _entries(blocks)
     )
@@ -99,12 +117,12 @@ def write_own(frame: Frame[E], holes: bool) -> list[Buffer]:
     return [_describe(contents), frame.header, *_pieces(frame.catch_ups), *heads]
 
 
-def read(delivery: Delivery, envelope: type[E], holes: bool) -> Frame[E]:
+def read(delivery: Delivery, envelope: type[E], erasures: bool) -> Frame[E]:
     own, shared = _Reader(delivery.own), _Reader(delivery.shared)
     contents = own.description(_Contents[envelope])  # type: ignore[valid-type]
     header = bytes(own.take(contents.header_size))
     catch_ups = [_read_block(entry, own, own) for entry in contents.catch_ups]
-    if holes:
+    if erasures:
         blocks = [_read_block(entry, own, shared, delivery.arrived) for entry in contents.blocks]
     else:
         entries = shared.description(list[_Entry]) if len(delivery.shared) else []

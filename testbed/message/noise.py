@@ -2,18 +2,21 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
 
 import numpy as np
 
 from testbed.codec.base import Array, Arrays
+from testbed.codec.layout import is_exact
+from testbed.core.events.message import RecordCounts
 from testbed.core.nodes import Direction
 from testbed.core.seeds import derive_seed
-from testbed.message.envelopes import Hiss
+from testbed.message.envelopes import NoiseDraw
+from testbed.message.exact import is_positive, takes_noise
 from testbed.message.noise_settings import AwgnOptions
-from testbed.message.roles import counterpart, is_positive, mirror, must_be_exact
+from testbed.message.prediction import counterparts
 
 
 def power_schedule(exponent: float, rounds: int) -> list[float]:
@@ -23,32 +26,21 @@ def power_schedule(exponent: float, rounds: int) -> list[float]:
     return [power / mean for power in growth]
 
 
-def mean_square(records: Iterable[tuple[Arrays, Arrays]]) -> float:
-    """Of the arrays that take noise, each less its counterpart in the second of its pair."""
-    energy, count = 0.0, 0
-    for arrays, origin in records:
-        for name, array in arrays.items():
-            if not must_be_exact(array):
-                start = counterpart(name, array, origin)
-                with np.errstate(invalid="ignore"):
-                    values = array.astype(np.float64) - (0 if start is None else start)
-                values = values[np.isfinite(values)]
-                energy, count = energy + float(np.square(values).sum()), count + values.size
-    return energy / count if count else 0.0
-
-
-def add_noise(records: Mapping[str, Arrays], hiss: Hiss) -> dict[str, dict[str, Array]]:
-    generator = np.random.default_rng(hiss.seed)
+def add_noise(
+    records: Mapping[str, Arrays], draw: NoiseDraw, exact: Collection[str]
+) -> dict[str, dict[str, Array]]:
+    generator = np.random.default_rng(draw.seed)
 
     def disturb(array: Array) -> Array:
-        if must_be_exact(array):
-            return array
-        noise = generator.standard_normal(array.shape, np.float32) * math.sqrt(hiss.power)
+        noise = generator.standard_normal(array.shape, np.float32) * math.sqrt(draw.power)
         noisy = (array + noise).astype(array.dtype, copy=False)
-        return mirror(noisy) if is_positive(array) else noisy
+        return np.abs(noisy) if is_positive(array) and not is_exact(array) else noisy
 
     return {
-        record: {name: disturb(array) for name, array in arrays.items()}
+        record: {
+            name: disturb(array) if record not in exact and takes_noise(array) else array
+            for name, array in arrays.items()
+        }
         for record, arrays in records.items()
     }
 
@@ -67,9 +59,16 @@ class NoisyChannel:
     """One direction's noise for all clients."""
 
     def __init__(
-        self, options: AwgnOptions, direction: Direction, rounds: int | None, seed: int
+        self,
+        options: AwgnOptions,
+        direction: Direction,
+        rounds: int | None,
+        seed: int,
+        exact: Collection[str],
     ) -> None:
         self.options = options
+        self.exact = exact
+        """Records that get no noise."""
         self._direction = direction
         self._seed = derive_seed(seed, "noise", direction)
         self._schedule = power_schedule(options.exponent, rounds or 1)
@@ -82,12 +81,27 @@ class NoisyChannel:
             # Sending at c / gain above the cutoff spends c * E1(cutoff) on average.
             self._inversion = 1 / float(exp1(options.cutoff))
 
-    def calibrate(self, records: Iterable[Arrays]) -> None:
+    def calibrate(self, records: Mapping[str, Arrays]) -> None:
         """The first model fixes the reference power. One of zeros has none, and gives 1."""
-        if self._reference is None:
-            self._reference = mean_square((arrays, {}) for arrays in records) or 1.0
+        if self._reference is None and any(records.values()):
+            self._reference = self._mean_square({r: (a, {}) for r, a in records.items()}) or 1.0
 
-    def draw(self, round_: int, client: int, signal_power: float | None = None) -> Hiss | None:
+    def reach(self, records: Mapping[str, Arrays]) -> dict[str, RecordCounts]:
+        """How many values of each record get noise. Empty if none does."""
+        counts = {
+            record: RecordCounts(
+                received_values=sum(array.size for array in arrays.values()),
+                noisy_values=sum(array.size for array in self._exposed(record, arrays).values()),
+            )
+            for record, arrays in records.items()
+        }
+        return counts if any(each.noisy_values for each in counts.values()) else {}
+
+    def signal_power(self, records: Mapping[str, tuple[Arrays, Arrays]]) -> float | None:
+        """Of records that each stand beside their origin, if the noise is differential."""
+        return self._mean_square(records) if self.options.differential else None
+
+    def draw(self, round_: int, client: int, signal_power: float | None = None) -> NoiseDraw | None:
         """The noise on one message, or None if it is lost in a fade."""
         account = self._accounts[round_]
         gain = 1.0
@@ -102,7 +116,7 @@ class NoisyChannel:
         power = (self._reference or 1.0) if signal_power is None else signal_power
         account.noise_powers.append(power / self._snr(round_))
         seed = derive_seed(self._seed, round_, client, account.drawn[client])
-        return Hiss(account.noise_powers[-1], seed)
+        return NoiseDraw(account.noise_powers[-1], seed)
 
     def close_round(self, round_: int) -> dict[str, float]:
         """The round's metrics, if it had messages with arrays."""
@@ -120,6 +134,20 @@ class NoisyChannel:
         if self.options.fading == "rayleigh":
             metrics["outages"] = spent.count(0.0)
         return {f"noise.{self._direction}.{name}": value for name, value in metrics.items()}
+
+    def _exposed(self, record: str, arrays: Arrays) -> Arrays:
+        return {} if record in self.exact else {n: a for n, a in arrays.items() if takes_noise(a)}
+
+    def _mean_square(self, records: Mapping[str, tuple[Arrays, Arrays]]) -> float:
+        energy, count = 0.0, 0
+        for record, (arrays, origin) in records.items():
+            starts = counterparts(arrays, origin)
+            for name, array in self._exposed(record, arrays).items():
+                with np.errstate(invalid="ignore"):
+                    values = array.astype(np.float64) - starts.get(name, 0)
+                values = values[np.isfinite(values)]
+                energy, count = energy + float(np.square(values).sum()), count + values.size
+        return energy / count if count else 0.0
 
     def _received_power(self, round_: int) -> float:
         return self._schedule[min(max(round_, 1), len(self._schedule)) - 1] * self._inversion

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from testbed.codec.base import Arrays
 from testbed.core.delivery import Payload
+from testbed.core.events.message import RecordCounts
 
 
 @dataclass(frozen=True)
@@ -14,23 +15,28 @@ class Parcel:
     header: bytes
     """All that is no array. It arrives exactly, whatever the codec, noise or transport."""
     records: Mapping[str, Arrays] = field(default_factory=dict)
+    clipping_norm: float | None = None
+    """Of a request: the bound that it asks the client to hold its update to."""
+    model_wanted: bool = False
+    """Of a request: it asks for the client's model, which the server will start from."""
 
 
 @dataclass(frozen=True)
 class Outgoing:
-    """One send for the transport. The figures hold for each of its recipients."""
+    """One send for the transport."""
 
     payload: Payload
     raw_bytes: Mapping[int, int]
     """What `payload.size_for` would be without a codec."""
-    codec_seconds: float
-    """A recipient's share of the time, since arrays are coded once for all."""
+    counts: dict[str, RecordCounts] = field(default_factory=dict)
+    """By record, for all recipients together."""
 
 
 @dataclass(frozen=True)
 class Incoming:
     parcel: Parcel
-    codec_seconds: float
+    counts: dict[str, RecordCounts] = field(default_factory=dict)
+    """By record, the noise that the server added."""
 
 
 class Dropped(Exception):
@@ -38,4 +44,4 @@ class Dropped(Exception):
 
 
 class OutOfStep(Dropped):
-    """A client was sent a difference to a model that it does not hold."""
+    """A client was sent a residual from a reference that it does not hold."""

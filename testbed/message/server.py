@@ -1,25 +1,31 @@
 """The server's end of the message layer."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from time import perf_counter
+from itertools import count
 
 from testbed.codec.base import Arrays
 from testbed.core.delivery import Delivery, Payload
 from testbed.core.errors import InputError
+from testbed.core.events.message import RecordCounts
 from testbed.core.nodes import DIRECTIONS
 from testbed.message import framing
-from testbed.message.coder import Base
-from testbed.message.common import Endpoint
-from testbed.message.envelopes import Hiss, Reply, Request
-from testbed.message.framing import Block, Frame, Role
-from testbed.message.holes import HoleFiller
-from testbed.message.noise import NoisyChannel, add_noise, mean_square
+from testbed.message.coder import NO_REFERENCE, Reference
+from testbed.message.common import Endpoint, count_record, plain_blocks, raw_sizes
+from testbed.message.downlink import Downlink, Route
+from testbed.message.effects import Effects
+from testbed.message.envelopes import NoiseDraw, Reply, Request
+from testbed.message.erasures import Concealer
+from testbed.message.framing import LAST_VALUE, Block, Frame, Mode
+from testbed.message.noise import NoisyChannel, add_noise
 from testbed.message.parcel import Dropped, Incoming, Outgoing, OutOfStep, Parcel
-from testbed.message.roles import NEAR, resembles
+from testbed.message.prediction import slot_of, use_slots
+from testbed.message.references import ReferenceStore, Version, bytes_of
+from testbed.message.residual import clip
 from testbed.message.settings import MessageSettings
-from testbed.message.tracks import Tracks
+
+_NEARLY_ALL = 0.75  # Of the clients. An exchange with so many keeps them on one stream.
 
 
 @dataclass(frozen=True)
@@ -27,37 +33,49 @@ class _Exchange:
     message: int
     round: int
     kind: str
+    in_step: bool
 
 
 @dataclass(frozen=True)
 class _OpenRequest:
     round: int
-    versions: dict[int, int]
-    """The version of each track that it carried."""
-    origins: dict[int, tuple[Arrays, Base]]
-    """For each track, the true model that an update is added to, and what the client holds."""
+    versions: dict[int, Version] = field(default_factory=dict)
+    """Those that it brings, by slot."""
+    origins: dict[int, tuple[Arrays, Reference]] = field(default_factory=dict)
+    """By number, the true record that a residual is added to, and what the client holds of it."""
+    last_values: dict[int, Version] = field(default_factory=dict)
+    """By slot."""
+    clipping_norm: float | None = None
 
 
-@dataclass
+@dataclass(slots=True)
 class _Client:
     """What the server knows of a client, all of it from that client's replies."""
 
-    filler: HoleFiller
     holds: dict[int, int] = field(default_factory=dict)
-    """The version of each track."""
+    """By slot, the number of its version of each of the server's records."""
+    last_values: dict[int, int] = field(default_factory=dict)
+    """Likewise for its own records."""
     taken: int | None = None
     open: dict[int, _OpenRequest] = field(default_factory=dict)
+    arrivals: list[float] = field(default_factory=lambda: [0.0, 0.0])
 
 
 class ServerEndpoint(Endpoint):
     def __init__(self, settings: MessageSettings, seed: int) -> None:
         super().__init__(settings)
-        self._tracks = Tracks(self._down, self._downlink.differences, self._depth)
-        self._clients: defaultdict[int, _Client] = defaultdict(
-            lambda: _Client(HoleFiller(settings.missing))
+        self.references = ReferenceStore()
+        self._numbers, self._effects = count(1), Effects()
+        self._router = Downlink(
+            self._down, self._downlink.differences, self._depth, self._numbers, self._effects
         )
+        self._models: dict[int, None] = {}
+        """The first request's slots, and those that replies refer to. No others push them out."""
+        self._clients: defaultdict[int, _Client] = defaultdict(_Client)
         self._noise = {
-            direction: NoisyChannel(options, direction, settings.rounds, seed)
+            direction: NoisyChannel(
+                options, direction, settings.rounds, seed, settings.noise.exact_records(direction)
+            )
             for direction in DIRECTIONS
             if (options := settings.noise.towards(direction))
         }
@@ -65,55 +83,49 @@ class ServerEndpoint(Endpoint):
     def pack(
         self, message: int, round_: int, kind: str, parcels: Mapping[int, Parcel]
     ) -> list[Outgoing]:
-        """A send for each group of clients that get the very same array objects."""
+        """A send for each group of clients that get the very same blocks."""
         if kind == "train":
             self._refuse_sampling_if_differential(parcels)
-        groups = _group_by_arrays(parcels)
-        personal = not self._plain and sum(bool(parcels[g[0]].records) for g in groups) > 1
-        if personal:  # One chain would zigzag between the clients' models.
-            groups = [[client] for client in parcels]
-        return [
-            outgoing
-            for group in groups
-            for outgoing in self._pack_group(
-                _Exchange(message, round_, kind),
-                {c: parcels[c] for c in group},
-                group[0] if personal else None,
-            )
-        ]
+        known = len(self._clients) + sum(client not in self._clients for client in parcels)
+        exchange = _Exchange(message, round_, kind, len(parcels) >= _NEARLY_ALL * known)
+        pack = self._pack_plain if self._plain else self._pack_coded
+        return [send for group in _group_by_arrays(parcels) for send in pack(exchange, group)]
 
     def unpack(self, delivery: Delivery) -> Incoming:
         """Raises Dropped if the reply is lost after all."""
-        started = perf_counter()
         client = self._clients[delivery.sender]
         request = client.open.pop(delivery.message, None)
         if request is None:
             raise Dropped("the server no longer waits for this reply")
-        frame = framing.read(delivery, Reply, self._holes)
+        frame = framing.read(delivery, Reply, self._erasures)
         if frame.envelope.out_of_step:
-            client.holds.clear()
+            self._release(client)
             raise OutOfStep(frame.envelope.refusal)
         if frame.envelope.refusal:
             raise Dropped(f"the request was lost: {frame.envelope.refusal}")
-        for track, version in request.versions.items():
-            client.holds[track] = max(version, client.holds.get(track, 0))
-        client.filler.inspect(delivery)
+        referred = {block.label.reference for block in frame.blocks}
+        numbers = client.holds | {slot: each.number for slot, each in request.versions.items()}
+        if models := [slot for slot, number in numbers.items() if number in referred]:
+            self._models |= dict.fromkeys(models)
+            use_slots(self._models, models)
+        self._hold(client.holds, request.versions)
+        concealer = Concealer(self._missing, client.arrivals)
+        concealer.inspect(delivery)
 
-        updates = {
-            block.label.record: self._decode(block, request, delivery.sender)
-            for block in frame.blocks
-        }
-        records: Mapping[str, Arrays] = {name: arrays for name, (arrays, _) in updates.items()}
-        seconds = perf_counter() - started
-        if (channel := self._noise.get("uplink")) and any(records.values()):
-            power = mean_square(updates.values()) if channel.options.differential else None
-            hiss = channel.draw(request.round, delivery.sender, power)
-            if hiss is None:
-                raise Dropped("the uplink was in a deep fade")
-            records = add_noise(records, hiss)
-        if frame.envelope.accumulated:
+        updates = {b.label.record: self._decode(b, request, concealer) for b in frame.blocks}
+        records = {record: arrays for record, (arrays, _) in updates.items()}
+        noisy, counts = self._add_noise(updates, request.round, delivery.sender)
+        if frame.envelope.feedback:
             client.taken = delivery.message
-        return Incoming(Parcel(frame.header, records), seconds)
+            kept = {b.label.record: records[b.label.record] for b in frame.blocks if b.label.keep}
+            self._keep_last_values(client, kept, request.round)
+        if not self._plain:
+            replied = {slot_of(record, arrays): arrays for record, arrays in noisy.items()}
+            sent = {
+                s: request.origins[version.number][0] for s, version in request.versions.items()
+            }
+            self._effects.add_reply(replied, sent)
+        return Incoming(Parcel(frame.header, noisy), counts)
 
     def abandon(self, message: int, client: int) -> None:
         """The server has stopped waiting for this reply."""
@@ -121,113 +133,179 @@ class ServerEndpoint(Endpoint):
 
     def forget(self, client: int) -> None:
         """The client has died. If it comes back, it holds nothing."""
-        self._clients.pop(client, None)
+        self._release(self._clients.pop(client, _Client()))
 
     def round_metrics(self, round_: int) -> dict[str, float]:
         closed = (channel.close_round(round_) for channel in self._noise.values())
         return {name: value for metrics in closed for name, value in metrics.items()}
 
-    def _pack_group(
-        self, exchange: _Exchange, parcels: Mapping[int, Parcel], owner: int | None
-    ) -> list[Outgoing]:
-        started = perf_counter()
+    def _pack_plain(self, exchange: _Exchange, parcels: Mapping[int, Parcel]) -> Iterator[Outgoing]:
+        blocks, own = plain_blocks(next(iter(parcels.values())).records), {}
+        for client, parcel in parcels.items():
+            self._clients[client].open[exchange.message] = _OpenRequest(exchange.round)
+            own[client] = framing.write_own(Frame(Request(), parcel.header, [], blocks), False)
+        payload = Payload(framing.write_shared(blocks, False), own)
+        counts = {b.label.record: count_record(b, [b], len(parcels)) for b in blocks}
+        yield Outgoing(payload, {client: payload.size_for(client) for client in own}, counts)
+
+    def _pack_coded(self, exchange: _Exchange, parcels: Mapping[int, Parcel]) -> Iterator[Outgoing]:
         records = next(iter(parcels.values())).records
-        plain = self._as_plain(records)
-        blocks = plain if self._plain else self._tracks.encode(records, owner)
-        # All catch-ups come first, because a snapshot shortens the history for everyone.
-        catch_ups = {client: self._catch_ups(client, blocks) for client in parcels}
-        seconds = (perf_counter() - started) / len(parcels)
-        hisses = self._draw_noise(exchange.round, parcels, blocks)
+        slots = {record: slot_of(record, arrays) for record, arrays in records.items()}
+        self._models = self._models or dict.fromkeys(slots.values())
+        self.references.make_room_for(sum(map(bytes_of, records.values())))
+        self._router.update(
+            {slots[record]: arrays for record, arrays in records.items()}, self._models
+        )
+        held = {client: self.references.find(self._clients[client].holds) for client in parcels}
+        routes = {
+            record: self._router.exact(slot, list(parcels), exchange.round)
+            if record in self._downlink.exact
+            else self._router.route(slot, held, exchange.round, exchange.in_step)
+            for record, slot in slots.items()
+        }
+        draws, noise_counts = self._draw_noise(exchange.round, parcels, slots)
+        plain = plain_blocks(records)
 
-        # Holes are filled from the last model, so a client that has none must get every byte.
-        newcomers = [c for c in parcels if self._holes and self._lacks_a_model(c, blocks)]
-        others = [client for client in parcels if client not in newcomers]
-        sends = []
-        for clients, sent in (others, blocks), (newcomers, [b.without_holes() for b in blocks]):
-            own = {}
+        streams: defaultdict[tuple[bool, tuple[int, ...]], list[int]] = defaultdict(list)
+        for client in parcels:
+            # Erasures are filled from the last value, so a client without one must get every byte.
+            new = self._erasures and not self._clients[client].holds.keys() >= {*slots.values()}
+            streams[new, tuple(routes[r][client].version.number for r in records)].append(client)
+        for (new, _), clients in streams.items():
+            blocks = [routes[r][clients[0]].blocks[-1].named(r) for r in records]
+            blocks = [block.without_erasures() for block in blocks] if new else blocks
+            own, counts = {}, {record: RecordCounts() for record in records}
             for client in clients:
-                request = self._open(exchange, client, blocks, hisses)
-                frame = Frame(request, parcels[client].header, catch_ups[client], sent)
-                own[client] = framing.write_own(frame, self._holes)
-            if own:
-                raw_bytes = self._raw_bytes({c: parcels[c].header for c in clients}, plain)
-                payload = Payload(framing.write_shared(sent, self._holes), own)
-                sends.append(Outgoing(payload, raw_bytes, seconds))
-        return sends
-
-    def _catch_ups(self, client: int, blocks: list[Block]) -> list[Block]:
-        tracks, holds = self._tracks.visible_to(client), self._clients[client].holds
-        carried = (tracks[block.label.track] for block in blocks if block.label.track)
-        return [
-            step
-            for track in carried
-            if track.chain
-            for step in track.chain.catch_up(holds.get(track.number, 0))
-        ]
-
-    def _lacks_a_model(self, client: int, blocks: list[Block]) -> bool:
-        holds = self._clients[client].holds
-        return any(block.label.track and block.label.track not in holds for block in blocks)
+                mine = {record: routes[record][client] for record in records}
+                request = self._open(
+                    exchange, client, parcels[client], slots, mine, held[client], draws
+                )
+                missed = [b.named(r) for r, route in mine.items() for b in route.blocks[:-1]]
+                frame = Frame(request, parcels[client].header, missed, blocks)
+                own[client] = framing.write_own(frame, self._erasures)
+                for record, raw in zip(records, plain, strict=True):
+                    counts[record].add(count_record(raw, mine[record].blocks))
+                    if draws.get(client):
+                        counts[record].add(noise_counts[record])
+            payload = Payload(framing.write_shared(blocks, self._erasures), own)
+            yield Outgoing(payload, raw_sizes({c: parcels[c].header for c in own}, plain), counts)
 
     def _open(
         self,
         exchange: _Exchange,
-        client: int,
-        blocks: list[Block],
-        hisses: Mapping[int, Hiss | None],
+        number: int,
+        parcel: Parcel,
+        slots: Mapping[str, int],
+        routes: Mapping[str, Route],
+        held: Mapping[int, Version],
+        draws: Mapping[int, NoiseDraw | None],
     ) -> Request:
-        known, tracks = self._clients[client], self._tracks.visible_to(client)
-        known.holds = {track: held for track, held in known.holds.items() if track in tracks}
+        client = self._clients[number]
+        versions = {slots[record]: route.version for record, route in routes.items()}
+        # In split learning, the trained model answers a later request than brought it.
+        origins = {
+            version.number: (self._router.truth_of(slot, version), version.reference)
+            for slot, version in held.items()
+            if slot not in versions
+        }
+        pinned = {version.number for version in held.values()}
+        pinned.update(v.number for other in client.open.values() for v in other.versions.values())
+        last_values = self.references.find(client.last_values)
+        looks_ahead = exchange.kind == "train" and self._uplink.error_accumulation == "before"
         request = Request(
-            models={n: (track.version, len(track.base.history)) for n, track in tracks.items()},
-            taken=known.taken,
-            open=list(known.open) if self._uplink.error_accumulation else [],
-            learn=exchange.kind == "train" and self._uplink.error_accumulation == "before",
-            hiss=hisses.get(client),
-            faded=client in hisses and hisses[client] is None,
+            references=list(origins),
+            pinned=sorted(pinned - origins.keys()),
+            last_values=list(last_values),
+            taken=client.taken,
+            open=list(client.open),
+            effects={
+                slot: effect
+                for slot, effect in self._effects.known.items()
+                if effect.slot in versions and (looks_ahead or effect.gain)
+            },
+            for_training=exchange.kind == "train",
+            clipping_norm=parcel.clipping_norm,
+            model_wanted=parcel.model_wanted,
+            noise=draws.get(number),
+            faded=number in draws and draws[number] is None,
         )
-        known.open[exchange.message] = _OpenRequest(
-            exchange.round,
-            {block.label.track: block.label.version for block in blocks if block.label.track},
-            {number: (track.model, track.base) for number, track in tracks.items()},
+        for record, route in routes.items():
+            origins[route.version.number] = parcel.records[record], route.version.reference
+        client.open[exchange.message] = _OpenRequest(
+            exchange.round, versions, origins, last_values, parcel.clipping_norm
         )
         return request
 
-    def _draw_noise(
-        self, round_: int, parcels: Mapping[int, Parcel], blocks: list[Block]
-    ) -> dict[int, Hiss | None]:
-        first, parcel = next(iter(parcels.items()))
-        if not any(parcel.records.values()):
-            return {}
-        for channel in self._noise.values():
-            channel.calibrate(parcel.records.values())
-        if "downlink" not in self._noise:
-            return {}
-        channel, power = self._noise["downlink"], None
-        if channel.options.differential:
-            tracks = self._tracks.visible_to(first)
-            power = mean_square(
-                (parcel.records[b.label.record], tracks[b.label.track].previous_model)
-                if b.label.track
-                else (parcel.records[b.label.record], {})
-                for b in blocks
-            )
-        return {client: channel.draw(round_, client, power) for client in parcels}
-
-    def _decode(self, block: Block, request: _OpenRequest, client: int) -> tuple[Arrays, Arrays]:
-        """A record of a reply, and the model that it is an update of, if any."""
-        model, base = request.origins.get(block.label.track, ({}, Base()))
-        filler = self._clients[client].filler
-        if block.label.role == Role.DIFFERENCE:
-            arrays = self._up.decode_change(
-                block, base.shortened(block.label.depth), filler
-            ).applied_to(model)
-        else:
-            _, arrays = self._decode_values(self._up, block, filler, model)
-        track = self._tracks.visible_to(client).get(block.label.track)
-        if track and not track.confirmed:
-            track.confirmed = resembles(arrays, model, NEAR)
+    def _decode(
+        self, block: Block, request: _OpenRequest, concealer: Concealer
+    ) -> tuple[Arrays, Arrays]:
+        """A record of a reply, and the request's record that it is a version of, if any."""
+        label = block.label
+        model, reference = request.origins.get(label.reference, ({}, NO_REFERENCE))
+        origin = model
+        if label.reference == LAST_VALUE:
+            reference = request.last_values[label.number].reference
+            origin = reference.arrays
+        known = {} if label.mode == Mode.RESIDUAL else origin
+        decoded = self._up.decode(block, reference, concealer, known)
+        exposed = decoded.values.keys() - decoded.exact if block.body else ()
+        decoded.values.update(concealer.rescale(decoded.values, known, exposed))
+        arrays = decoded.added_to(origin) if label.mode == Mode.RESIDUAL else decoded.values
+        if label.clipped and request.clipping_norm is not None:
+            arrays = clip(arrays, model, request.clipping_norm, decoded.exact)
         return arrays, model
+
+    def _keep_last_values(
+        self, client: _Client, records: Mapping[str, Arrays], round_: int
+    ) -> None:
+        self.references.make_room_for(sum(map(bytes_of, records.values())))
+        versions = {
+            slot_of(record, arrays): Version(next(self._numbers), Reference(dict(arrays)), round_)
+            for record, arrays in records.items()
+        }
+        self._hold(client.last_values, versions)
+
+    def _hold(self, numbers: dict[int, int], versions: Mapping[int, Version]) -> None:
+        before = Counter(numbers.values())
+        for slot, version in versions.items():
+            numbers[slot] = version.number
+        use_slots(numbers, {*versions, *self._models})
+        after = Counter(numbers.values())
+        for number in (before - after).elements():
+            self.references.release(number)
+        by_number = {version.number: version for version in versions.values()}
+        for number in (after - before).elements():
+            self.references.hold(by_number[number])
+
+    def _release(self, client: _Client) -> None:
+        for numbers in client.holds, client.last_values:
+            while numbers:
+                self.references.release(numbers.popitem()[1])
+
+    def _draw_noise(
+        self, round_: int, parcels: Mapping[int, Parcel], slots: Mapping[str, int]
+    ) -> tuple[dict[int, NoiseDraw | None], dict[str, RecordCounts]]:
+        records = next(iter(parcels.values())).records
+        for each in self._noise.values():
+            each.calibrate(records)
+        channel = self._noise.get("downlink")
+        if not (channel and (counts := channel.reach(records))):
+            return {}, {}
+        sources = self._router.sources
+        power = channel.signal_power({r: (records[r], sources[slots[r]].previous) for r in records})
+        return {client: channel.draw(round_, client, power) for client in parcels}, counts
+
+    def _add_noise(
+        self, updates: Mapping[str, tuple[Arrays, Arrays]], round_: int, client: int
+    ) -> tuple[Mapping[str, Arrays], dict[str, RecordCounts]]:
+        records = {record: arrays for record, (arrays, _) in updates.items()}
+        channel = self._noise.get("uplink")
+        if not (channel and (counts := channel.reach(records))):
+            return records, {}
+        draw = channel.draw(round_, client, channel.signal_power(updates))
+        if draw is None:
+            raise Dropped("the uplink was in a deep fade")
+        return add_noise(records, draw, channel.exact), counts
 
     def _refuse_sampling_if_differential(self, parcels: Mapping[int, Parcel]) -> None:
         channel = self._noise.get("downlink")
@@ -242,12 +320,12 @@ class ServerEndpoint(Endpoint):
                 )
 
 
-def _group_by_arrays(parcels: Mapping[int, Parcel]) -> list[list[int]]:
-    groups: defaultdict[tuple[object, ...], list[int]] = defaultdict(list)
+def _group_by_arrays(parcels: Mapping[int, Parcel]) -> list[dict[int, Parcel]]:
+    groups: defaultdict[tuple[object, ...], dict[int, Parcel]] = defaultdict(dict)
     for client, parcel in parcels.items():
         identity = tuple(
             (record, tuple(arrays), tuple(map(id, arrays.values())))
             for record, arrays in parcel.records.items()
         )
-        groups[identity].append(client)
+        groups[identity][client] = parcel
     return list(groups.values())

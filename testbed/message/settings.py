@@ -118,6 +118,8 @@ class Coding:
     codec: Choice[Codec]
     differences: bool
     error_accumulation: Timing
+    exact: frozenset[str]
+    """Records that travel without loss."""
 
 
 class CodecSettings(_ForEachDirection):
@@ -126,16 +128,21 @@ class CodecSettings(_ForEachDirection):
     registry = CODECS
 
     differences: bool = True
-    """Code a model's change, not the model; not with `none`, nor on the downlink of `udp`."""
+    """Code each record against its best reference; not on the downlink of `udp`."""
     error_accumulation: Annotated[bool | str, AfterValidator(_check_timing)] = True
-    """Add what the codec rounded away `before` (`true`) or `after` a client next trains."""
+    """Error feedback, `before` or `after` a client next trains; `true`: if the codec wants it."""
 
     def towards(self, direction: Direction) -> Coding:
         one_way = self.one_way(direction)
         choice = one_way.choice
         lossy = not choice.plugin.lossless
         timing = _TIMINGS[one_way.error_accumulation]
-        return Coding(choice, lossy and one_way.differences, lossy and timing)
+        if one_way.error_accumulation is True and not choice.plugin.error_feedback:
+            timing = False
+        # Only a residual keeps the error of the downlink's codec out of the server's model.
+        rebases = direction == "uplink" and not self.one_way("downlink").choice.plugin.lossless
+        differences = one_way.differences and (lossy or rebases)
+        return Coding(choice, differences, lossy and timing, self.exact_records(direction))
 
 
 class NoiseSettings(_ForEachDirection):
@@ -182,10 +189,13 @@ class MessageSettings(Settings):
 
     def coding(self, direction: Direction) -> Coding:
         coding, noise = self.codec.towards(direction), self.noise.towards(direction)
-        if direction == "downlink":  # A hole in a chain would leave the ends with unequal bases.
-            return Coding(coding.codec, coding.differences and not self.missing, False)
+        if direction == "downlink":  # An erasure would leave the ends with unequal references.
+            return Coding(
+                coding.codec, coding.differences and not self.missing, False, coding.exact
+            )
         differences = coding.differences or bool(noise and noise.differential)
-        return Coding(coding.codec, differences, not self.missing and coding.error_accumulation)
+        timing = not self.missing and coding.error_accumulation
+        return Coding(coding.codec, differences, timing, coding.exact)
 
     def plugins(self) -> list[Choice[Any]]:
         """The codecs and noises that are in use."""

@@ -7,6 +7,7 @@ from testbed.core.nodes import SERVER
 from testbed.message.endpoints import ClientEndpoint, ServerEndpoint
 from testbed.message.parcel import Dropped, Parcel
 from testbed.message.settings import MessageSettings
+from testbed.message.state import ClientState
 
 PACKET = 1400
 
@@ -34,11 +35,13 @@ class Cell:
         self.sizes = []
         """(direction, raw bytes, payload bytes) of each message."""
 
-    def send(self, records, to=None, loss=0.0, kind="train"):
+    def send(self, records, to=None, loss=0.0, kind="train", **asked):
         """Each client's delivery. `records` may be a function of the client."""
         self.message += 1
         to = range(len(self.clients)) if to is None else to
-        parcels = {c: Parcel(b"ask", records(c) if callable(records) else records) for c in to}
+        parcels = {
+            c: Parcel(b"ask", records(c) if callable(records) else records, **asked) for c in to
+        }
         deliveries = {}
         for outgoing in self.server.pack(self.message, self.round, kind, parcels):
             for client in outgoing.payload.own:
@@ -59,7 +62,7 @@ class Cell:
         self._count("uplink", outgoing, SERVER)
         return deliver(outgoing.payload, delivery.message, client, SERVER, loss, self.rng)
 
-    def exchange(self, records, work, client=0, down_loss=0.0, up_loss=0.0):
+    def exchange(self, records, work, client=0, down_loss=0.0, up_loss=0.0, **asked):
         """What the client's app was given, and what the server got back."""
         seen = []
 
@@ -68,10 +71,19 @@ class Cell:
             return work(given)
 
         reply = self.answer(
-            client, self.send(records, [client], down_loss)[client], watched, up_loss
+            client, self.send(records, [client], down_loss, **asked)[client], watched, up_loss
         )
         got = self.server.unpack(reply).parcel.records
         return seen[0], got
+
+    def restart(self, client):
+        self.clients[client].state = ClientState()
+        self.server.forget(client)
+
+    def share(self, direction):
+        """Of the raw bytes so far."""
+        raw, payload = np.sum([size[1:] for size in self.sizes if size[0] == direction], axis=0)
+        return payload / raw
 
     def _count(self, direction, outgoing, recipient):
         size = outgoing.payload.size_for(recipient)

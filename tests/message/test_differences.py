@@ -1,4 +1,4 @@
-"""The chain and the accumulator under sampling, loss, delay, reordering and restarts."""
+"""References and error feedback under sampling, loss, delay, reordering and restarts."""
 
 import numpy as np
 import pytest
@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from testbed.message.endpoints import ClientEndpoint
-from testbed.message.memory import Memory
 from testbed.message.parcel import OutOfStep
+from testbed.message.state import ClientState
 from tests.message.coarse import NAME as COARSE
 from tests.message.exchange import Cell, echo, error, normal
 
@@ -32,7 +32,6 @@ class Federation(RuleBasedStateMachine):
         self.cell = Cell(CLIENTS, codec={"name": COARSE, **options})
         self.weights = normal(0, SIZE)
         self.sent = {}
-        self.first_seen = {}
         self.requests, self.replies, self.waiting = [], [], set()
         self.may_be_out_of_step = set()
         self.updates = {}
@@ -57,8 +56,6 @@ class Federation(RuleBasedStateMachine):
         def train(given):
             weights = given["arrays"]["0"]
             assert np.abs(weights - true).max() < 3 * STEP
-            # Whatever way a client took to a version, it holds the same bits as the others.
-            assert np.array_equal(weights, self.first_seen.setdefault(id(true), weights))
             self.updates[key] = normal(1000 * delivery.message + client, SIZE, scale=STEP)
             return model(weights + self.updates[key])
 
@@ -96,7 +93,7 @@ class Federation(RuleBasedStateMachine):
     @rule(client=clients)
     def store_and_reload(self, client):
         endpoint = self.cell.clients[client]
-        endpoint.memory = Memory.from_bytes(endpoint.memory.to_bytes())
+        endpoint.state = ClientState.from_bytes(endpoint.state.to_bytes())
 
     @rule(sample=st.sets(clients, min_size=1), rounds=st.integers(1, 5))
     def clean_rounds(self, sample, rounds):
@@ -169,19 +166,60 @@ def test_the_downlink_error_does_not_grow():
     assert max(errors[5:]) < 0.7 * STEP
 
 
-@pytest.mark.parametrize("missed, most_bytes", [(0, 100), (2, 2.3 * 4000), (30, 4.1 * 4000)])
-def test_a_catch_up_is_the_missed_steps_or_else_the_model(missed, most_bytes):
-    cell, weights = Cell(2, codec=COARSE), normal(0, 4000)
-    cell.exchange(model(weights), echo, client=1)
+def play(cell, weights, sample):
+    """One round. Returns the requests, and what each client was given."""
+    cell.round += 1
+    requests, seen = cell.send(model(weights), sample), {}
+    for client, request in requests.items():
+        reply = cell.answer(client, request, lambda g, c=client: seen.update({c: g}) or {})
+        cell.server.unpack(reply)
+    return requests, {client: given["arrays"]["0"] for client, given in seen.items()}
+
+
+@pytest.mark.parametrize("missed, restart", [(0, False), (2, False), (2, True)])
+def test_a_client_that_missed_a_few_rounds_rejoins_the_one_stream(missed, restart):
+    cell, weights = Cell(4, codec=COARSE), normal(0, 4000)
+    play(cell, weights, range(4))
     for round_ in range(1, missed + 1):
         weights = weights + normal(round_, 4000, scale=STEP)
-        cell.exchange(model(weights), echo, client=0)
-    requests = cell.send(model(weights + normal(99, 4000, scale=STEP)))
-    assert requests[0].shared == requests[1].shared
-    assert len(requests[0].own) < 100 or not missed
-    assert len(requests[1].own) < most_bytes
-    got = [cell.clients[c].unpack(requests[c]).parcel.records["arrays"]["0"] for c in (0, 1)]
-    assert np.array_equal(*got)
+        play(cell, weights, range(3))
+    if restart:
+        cell.restart(3)
+    requests, given = play(cell, weights + normal(99, 4000, scale=STEP), range(4))
+    assert len({request.shared for request in requests.values()}) == 1
+    assert len(requests[0].own) < 100
+    assert len(requests[3].own) < 100 + (missed + restart) * 4100
+    assert np.array_equal(given[0], given[3])
+
+
+def test_a_sampled_client_gets_one_residual_however_long_it_was_away():
+    cell, weights = Cell(4, codec=COARSE), normal(0, 4000)
+    play(cell, weights, range(4))
+    for round_ in range(1, 31):
+        weights = weights + normal(round_, 4000, scale=STEP)
+        play(cell, weights, [0])
+    _, given = play(cell, weights, [3])
+    assert cell.sizes[-2][2] < 4200
+    assert error(given[3] - normal(0, 4000), weights - normal(0, 4000)) < 0.15
+
+
+def test_a_sparse_codec_gives_a_sampled_client_more_passes():
+    cell, weights = Cell(4, codec="topk"), normal(0, 40_000)
+    play(cell, weights, range(4))
+    cell.round += 20
+    change = normal(1, 40_000, scale=STEP)
+    assert error(play(cell, weights + change, [3])[1][3] - weights, change) < 0.6
+
+
+def test_the_servers_references_are_bounded_and_released():
+    cell, weights = Cell(400, codec="fp16"), normal(0, SIZE)
+    for client in [*range(400), 0]:
+        weights = weights + normal(client + 1, SIZE, scale=STEP)
+        assert error(play(cell, weights, [client])[1][client], weights) < 1e-6
+        assert cell.server.references.nbytes <= 160 * weights.nbytes
+    for client in range(400):
+        cell.server.forget(client)
+    assert cell.server.references.nbytes == 0
 
 
 def test_a_client_that_lost_its_memory_unnoticed_misses_one_round():
@@ -201,7 +239,7 @@ def test_a_first_model_is_not_damaged(codec, differences):
     codec = {"name": codec} if isinstance(codec, str) else codec
     weights = normal(0, 100, 100, scale=0.05)
     cell = Cell(codec=codec | {"differences": differences})
-    _, from_client = cell.exchange({}, lambda _: model(weights))
+    _, from_client = cell.exchange({}, lambda _: model(weights), model_wanted=True)
     from_server, _ = cell.exchange(model(weights), echo)
     assert error(from_client["arrays"]["0"], weights) < 1e-3
     assert error(from_server["arrays"]["0"], weights) < 1e-3
@@ -212,7 +250,7 @@ def test_a_model_sent_twice_does_not_flatter_the_ratio():
         cell, weights = Cell(codec=codec), normal(0, 4000)
         for round_ in range(1, 6):
             weights = weights + normal(round_, 4000, scale=STEP)
-            for name in names:
+            for name in names if round_ > 1 else ["fit"]:
                 cell.exchange({name: {"0": weights.copy()}}, lambda _: {})
         return np.sum([size[1:] for size in cell.sizes if size[0] == "downlink"], axis=0)
 

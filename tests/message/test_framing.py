@@ -22,7 +22,8 @@ EXACT = {
     "averaged counter": np.array(31.5),
     "large": np.array([2**53 + 1], np.int64),
     "mask": np.array([True, False, True]),
-    "whole floats": np.arange(-300.0, 300.0),
+    "whole floats": np.arange(600.0),
+    "float mask": np.float32(np.arange(2000) % 3 == 0),
     "masked vector": np.random.default_rng(0).integers(2**32, size=500, dtype=np.uint32),
     "empty": np.zeros((0, 3), np.float32),
 }

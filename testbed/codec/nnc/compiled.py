@@ -11,10 +11,12 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from testbed.core.numba_options import NO_REFERENCE_COUNTS
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # No loop allocates, so reference counting of arrays is off.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, **NO_REFERENCE_COUNTS}
 _INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 _SOURCES = (file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
 _DIGEST = zlib.crc32(b"".join(text for text in _SOURCES if b"nnc.compiled import" in text))

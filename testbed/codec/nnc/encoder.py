@@ -30,7 +30,7 @@ _FINEST_OCTAVE = 100  # Of a step, below its sheet's unit. float32 must hold its
 
 def encode(arrays: Mapping[str, Floats], options: NncOptions, context: Context) -> Coded:
     if context.kind == "model":
-        options = policy.for_a_model(options)
+        options = policy.for_a_model(options, context)
     if options.bnf and context.kind == "difference":
         arrays = fold(arrays, context.base)
     if options.sparsity:

@@ -11,9 +11,6 @@ from testbed.codec.nnc.forecast import Bounds
 from testbed.codec.nnc.options import NncOptions
 from testbed.codec.nnc.syntax import STEPS_AN_OCTAVE, Plan, step_index, step_size
 
-ERROR_OF_A_MODEL = 1e-4
-"""The most that a whole model gets, whatever the options say."""
-
 _NONWEIGHT_QP = -75
 _BATCH_NORM_EPSILON = 1e-5
 _VARIANCE_STEPS = 8
@@ -22,9 +19,9 @@ _LEAST_BYTES_A_SHEET = 4
 _A_PACKET = 1000  # Bytes. Less than this is not worth any error.
 
 
-def for_a_model(options: NncOptions) -> NncOptions:
+def for_a_model(options: NncOptions, context: Context) -> NncOptions:
     """Without the settings that are meant for differences."""
-    error = min(options.error or 1, ERROR_OF_A_MODEL)
+    error = min(options.error or 1, context.model_error)
     return NncOptions(error=error, use_dq=options.use_dq, transform=options.transform)
 
 
@@ -36,7 +33,7 @@ def goal_of(options: NncOptions, context: Context, plan: Plan) -> Goal | ErrorRa
         return Goal("bytes", max(budget - context.head_bytes, least))
     if options.fixes_steps:
         return None
-    if options.error or context.kind != "difference" or not context.base:
+    if options.error or context.kind != "difference" or not (context.base or context.recurring):
         return Goal("error", options.error or options.default_one_use_error)
     # Early updates have few strong directions. One fixed error would send only those, in very few
     # bytes, and hold back the rest of learning for rounds.

@@ -34,4 +34,4 @@ class RecordsCounted(Event, frozen=True):
 
 
 class UpdatesWeighted(Event, frozen=True):
-    """`weighting` found updates to weigh among the replies of one exchange."""
+    """`weighting` has found its first update to weigh."""

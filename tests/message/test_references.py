@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from testbed.message.tracks import MAX_TRACKS
+from testbed.message.prediction import IDLE_SLOTS
 from tests.message.coarse import NAME as COARSE
 from tests.message.exchange import Cell, echo, error, normal
 
@@ -27,8 +27,8 @@ def test_activations_and_gradients_are_coded_each_on_its_own():
     cell, alone = Cell(codec=COARSE), Cell(codec={"name": COARSE, "error_accumulation": False})
     for step in range(1, 12):
         gradient, forward = normal(step, *SHAPE, scale=1e-3), activations(100 + step)
-        seen, back = cell.exchange(record(gradient), lambda _, a=forward: record(a))
-        _, plain = alone.exchange(record(gradient), lambda _, a=forward: record(a))
+        seen, back = cell.exchange(record(gradient), lambda _, a=forward: record(a), kind="query")
+        _, plain = alone.exchange(record(gradient), lambda _, a=forward: record(a), kind="query")
         assert error(value(seen), gradient) < ONE_MESSAGE
         assert error(value(back), forward) < ONE_MESSAGE
         assert value(back).min() >= 0
@@ -48,12 +48,13 @@ def test_weights_may_come_back_several_requests_later():
 
 def test_a_reply_that_is_already_an_update_is_not_differenced():
     cell, weights = Cell(codec=COARSE), normal(0, 900)
+    wanted = weights
     for round_ in range(1, 6):
         update = normal(round_, 900, scale=0.01)
         seen, back = cell.exchange(record(weights), lambda _, u=update: record(u))
-        assert error(value(back), update) < ONE_MESSAGE
         assert error(value(seen), weights) < 1e-3
-        weights = weights + value(back)
+        weights, wanted = weights + value(back), wanted + update
+        assert np.abs(weights - wanted).max() < 0.006, "half a step of one message"
 
 
 def test_a_model_that_is_replaced_is_not_damaged():
@@ -97,10 +98,12 @@ def test_personal_models_cost_no_catch_ups():
 
 def test_ever_new_shapes_neither_pile_up_nor_push_the_model_out():
     cell, weights = Cell(codec=COARSE), normal(0, 4000)
-    cell.exchange(record(weights), echo)
+    start = value(cell.exchange(record(weights), echo)[0])
     for length in range(10, 60):
         cell.exchange(record(normal(length, length)), lambda g: record(np.tile(value(g), 2)))
-    memory = cell.clients[0].memory
-    assert len(memory.copies) <= MAX_TRACKS
-    assert len(memory.unmatched) <= MAX_TRACKS
-    assert 1 in memory.copies
+    state = cell.clients[0].state
+    assert len(state.received) <= IDLE_SLOTS + 3
+    assert len(state.feedback.carried) <= IDLE_SLOTS + 1
+    update = normal(1, 4000, scale=0.01)
+    _, back = cell.exchange({}, lambda _: record(start + update))
+    assert error(value(back) - weights, update) < ONE_MESSAGE

@@ -7,39 +7,42 @@ import numpy as np
 from testbed.codec.base import Array, Arrays
 from testbed.codec.stream import Unpacked
 from testbed.core.delivery import Delivery
+from testbed.message.exact import is_positive
 from testbed.message.parcel import Dropped
-from testbed.message.roles import counterpart, is_positive
+from testbed.message.prediction import counterparts
 from testbed.message.settings import Missing
 
 _MEASURED_BYTES = 2**18  # Some 200 packets: fewer would bias one over the share that arrives.
 
 
-class HoleFiller:
-    """For the messages of one peer."""
+class Concealer:
+    """For one message."""
 
-    def __init__(self, missing: Missing | None) -> None:
+    def __init__(self, missing: Missing | None, arrivals: list[float]) -> None:
+        """`arrivals` counts the peer's latest bytes, sent and arrived. It is updated in place."""
         self._missing = missing
-        self._sent = self._arrived = 0.0
+        self._arrivals = arrivals
         self.alters = False
-        """Whether the latest message reaches the app as something other than what was sent."""
+        """Whether the message reaches the app as something other than what was sent."""
 
     def inspect(self, delivery: Delivery) -> None:
-        """Measures the loss. Raises Dropped for a message with holes, if that is the policy."""
+        """Measures the loss. Raises Dropped for a message with erasures, if that is the policy."""
         size = len(delivery.shared)
         ranges = [(0, size)] if delivery.arrived is None else delivery.arrived
         arrived = sum(stop - start for start, stop in ranges)
         if self._missing == "drop" and arrived < size:
             raise Dropped(f"{size - arrived} of its {size} array bytes were lost")
         remembered = max(0.0, 1 - size / _MEASURED_BYTES)
-        self._sent = self._sent * remembered + size
-        self._arrived = self._arrived * remembered + arrived
+        self._arrivals[0] = self._arrivals[0] * remembered + size
+        self._arrivals[1] = self._arrivals[1] * remembered + arrived
         self.alters = arrived < size or self._factor != 1
 
     def fill(self, unpacked: Unpacked, known: Arrays) -> dict[str, Array]:
-        """Puts the last known values in the holes, or zeros where there are none."""
+        """Puts the last known values in the erasures, or zeros where there are none."""
         arrays = dict(unpacked.arrays)
-        for name, holes in unpacked.missing.items():
-            arrays[name] = np.where(holes, _known(name, arrays[name], known), arrays[name])
+        known = counterparts(arrays, known)
+        for name, erasures in unpacked.missing.items():
+            arrays[name] = np.where(erasures, _known(name, arrays[name], known), arrays[name])
         return arrays
 
     def rescale(self, filled: Arrays, known: Arrays, names: Iterable[str]) -> dict[str, Array]:
@@ -48,12 +51,13 @@ class HoleFiller:
 
     @property
     def _factor(self) -> float:
-        return self._sent / self._arrived if self._missing == "rescale" and self._arrived else 1.0
+        sent, arrived = self._arrivals
+        return sent / arrived if self._missing == "rescale" and arrived else 1.0
 
 
 def stretch(arrays: Arrays, known: Arrays, names: Iterable[str], factor: float) -> dict[str, Array]:
     """Multiplies each named array's distance from the known values by the factor."""
-    stretched = dict(arrays)
+    stretched, known = dict(arrays), counterparts(arrays, known)
     with np.errstate(invalid="ignore", over="ignore"):
         for name in names:
             array, start = arrays[name], _known(name, arrays[name], known)
@@ -66,5 +70,4 @@ def stretch(arrays: Arrays, known: Arrays, names: Iterable[str], factor: float) 
 
 
 def _known(name: str, array: Array, known: Arrays) -> Array:
-    values = counterpart(name, array, known)
-    return np.zeros_like(array) if values is None else values
+    return known[name].astype(array.dtype, copy=False) if name in known else np.zeros_like(array)

@@ -1,4 +1,4 @@
-"""A client's memory between the processes that stock Flower starts, one for each message."""
+"""A client's state between the processes that stock Flower starts, one for each message."""
 
 import os
 import tempfile
@@ -9,7 +9,7 @@ from pathlib import Path
 from flwr.app import ConfigRecord, Context
 from flwr.supercore.utils import get_flwr_home
 
-from testbed.message.memory import Memory
+from testbed.message.state import ClientState
 
 _KEY = "testbed.memory"
 # Flower gives a process 5 s to hand over its context, and drops the context if that is too short.
@@ -17,18 +17,18 @@ _MOST_IN_CONTEXT = 100_000_000
 _FORGOTTEN_AFTER = 7 * 86400  # Nothing tells a client that its run has ended.
 
 
-def recall(context: Context) -> Memory:
+def recall(context: Context) -> ClientState:
     match dict(context.state.config_records.get(_KEY, {})):
         case {"bytes": bytes(data)}:
-            return Memory.from_bytes(data)
+            return ClientState.from_bytes(data)
         case {"file": str(name)} if (_folder() / name).exists():
-            return Memory.from_bytes((_folder() / name).read_bytes())
-    return Memory()
+            return ClientState.from_bytes((_folder() / name).read_bytes())
+    return ClientState()
 
 
-def keep(memory: Memory, context: Context) -> None:
+def keep(state: ClientState, context: Context) -> None:
     outdated = context.state.config_records.get(_KEY, ConfigRecord()).get("file")
-    data = memory.to_bytes()
+    data = state.to_bytes()
     is_small = len(data) <= _MOST_IN_CONTEXT
     context.state[_KEY] = ConfigRecord({"bytes": data} if is_small else {"file": _write(data)})
     if outdated:
