@@ -4,5 +4,6 @@ app: cifar
 config: {image-size: 16, train-images: 10000}
 clients: 4
 rounds: 10
+compute: 16s
 link: {rate: 20Mbit, delay: 10ms, loss: 10%}
 codec: nnc

@@ -3,5 +3,6 @@
 app: v2x
 clients: 5
 rounds: 20
+compute: 12s
 link: {rate: 20Mbit, delay: 10ms, loss: 10%}
 codec: nnc
