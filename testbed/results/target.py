@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from testbed.results.files import Row
-from testbed.scenario.direction import direction_of
 from testbed.scenario.study import Target
 
 
@@ -32,12 +31,3 @@ def spent_until(rounds: Iterable[Row], target: Target) -> Spent | None:
         if (value := row.get(target.metric)) is not None and target.is_met_by(value):
             return Spent(int(row["round"]), round(seconds, 6), int(offered), int(sent))
     return None
-
-
-def falls(metric: str) -> bool:
-    return direction_of(metric) == "minimize"
-
-
-def reach(rounds: Iterable[Row], metric: str, value: float) -> Spent | None:
-    direction = direction_of(metric) or "maximize"
-    return spent_until(rounds, Target(metric=metric, value=value, direction=direction))

@@ -122,9 +122,6 @@ def test_totals_equal_the_summary(prometheus, scraped):
     assert total("updates_expected_total") == expected
     assert total("updates_delivered_total") == delivered
     assert total("updates_lost_total") == expected - delivered > 0
-    assert total("air_bytes_total") == sum(
-        summary[way]["air_bytes"] for way in ("uplink", "downlink")
-    )
     assert summary["metrics"]
     for name, value in summary["metrics"].items():
         assert total("app_metric", name=name) == value

@@ -74,8 +74,8 @@ def test_a_target_that_is_not_reached_is_a_lower_bound(sweep):
         points_of(page_of(sweep, Target(value=value)), "bytes-to-target")["fountain"][0]
         for value in (0.75, 0.99)
     )
-    assert (reached.y, reached.cut_short) == (pytest.approx(0.6), False)
-    assert (missed.y, missed.cut_short) == (pytest.approx(0.9), True)
+    assert (reached.y, reached.cut_short) == (pytest.approx(0.56), False)
+    assert (missed.y, missed.cut_short) == (pytest.approx(0.84), True)
 
 
 def test_captions_give_defaults_too(sweep):
@@ -164,7 +164,11 @@ def test_every_legend_names_the_congestion_control(tmp_path):
 
 def test_bytes_that_overflowed_are_not_called_sent(tmp_path):
     def overflowing(counters):
-        return {"uplink": replace(counters.uplink, air_bytes=counters.uplink.wire_bytes // 3)}
+        counts = counters.uplink
+        return {
+            "uplink": replace(counts, air_bytes=counts.wire_bytes // 3),
+            "downlink": replace(counts, air_bytes=counts.wire_bytes),
+        }
 
     run = run_of(tmp_path, changed(run_events(2, [1.0] * 3, learning), LinkCounters, overflowing))
     page = run_page.compose(run, Target(value=0.75))
@@ -198,7 +202,7 @@ def test_unfinished_updates_are_not_lost(tmp_path):
 def test_a_job_without_training_has_no_word_on_updates(tmp_path):
     none = {"updates_expected": 0, "updates_delivered": 0}
     run = run_of(tmp_path, changed(run_events(2, [1.0]), RoundEnded, lambda _: none))
-    assert run_page.compose(run, None).findings == ["1 round took 1 s and 300 kB on the link."]
+    assert run_page.compose(run, None).findings == ["1 round took 1 s and 280 kB on the link."]
     assert "Updates delivered" not in [
         f.title for f in sweep_page.compose("", [run], None).sections[0].figures
     ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from testbed.core.errors import suggest
 from testbed.link.traces import dates, units
 from testbed.link.traces.layout import Layout
-from testbed.link.traces.table import BadLine, Column, Table
+from testbed.link.traces.table import BadLine, Column, Table, is_comment
 
 _NAMES_A_TIME = re.compile(r"time|date|epoch|elapsed|duration|^(?:ts?|ms|s|sec(?:ond)?s?)\b")
 _NAMES_A_ROW = re.compile(r"(?:index|idx|id|no\.?|nr\.?|row|seq\w*|sample|unnamed: 0)?")
@@ -40,7 +40,7 @@ def find_columns(table: Table, layout: Layout) -> Log:
     named = [key for key in (layout.column, layout.time, layout.duration) if isinstance(key, str)]
     top = _header_with(table, named[0]) if named else None
     first = table.first_row_of_data(0 if top is None else top + 1)
-    rows = [n for n in range(first, len(table.rows)) if not table.rows[n][0].startswith("#")]
+    rows = [n for n in range(first, len(table.rows)) if not is_comment(table.rows[n])]
     if not rows:
         raise ValueError("it has no rows of numbers. Give a Mahimahi trace, or times and rates.")
     above = table.rows[max(first - 1, 0) if top is None else top : first]
@@ -68,7 +68,10 @@ def find_columns(table: Table, layout: Layout) -> Log:
         if layout.step and rest[1:] and aligned:
             rest = [n for n in rest if not _NAMES_A_TIME.search(_plain(names[n]))] or rest
         if rest[1:]:
-            raise ValueError(f"{_ASK_FOR_COLUMN} {_choices(header if aligned else [], sample)}")
+            hint = _choices(header if aligned else [], sample)
+            if layout.step and table.delimiter == "," and width == 2:
+                hint += " If its commas are decimal commas, replace them with points."
+            raise ValueError(f"{_ASK_FOR_COLUMN} {hint}")
         rate = rest[0] if rest else None
     if not aligned:  # Its words are all that there is to go by.
         names = [" ".join(header)] * width
@@ -76,7 +79,9 @@ def find_columns(table: Table, layout: Layout) -> Log:
         rate, times = time, []
     if rate in times:
         raise ValueError(f"column {times[0] + 1} cannot hold both the rates and the times.")
-    if rate is None and not times:
+    # Times alone are Mahimahi's, unless a second column is named or they are written as seconds.
+    second = all(map(str.strip, header[:2])) if aligned else bool(set(".,") & set(sample[0]))
+    if rate is None and (not times or (width > 1 and second)):
         raise ValueError("none of its rows has a rate.")
     by_name = bool(aligned and times and not layout.time) and "duration" in _plain(names[times[0]])
     titles = [(table.lines[n], " ".join(table.rows[n])) for n in range(first)]

@@ -67,7 +67,9 @@ def seconds_of(column: Column) -> Numbers:
     stamps = [_stamp(column, index) for index in range(len(column.texts))]
     zones = _zones(column, stamps)
     days = dict.fromkeys(stamp.day for stamp in stamps)
-    calendars = [_calendar(list(days), form) for form in _DAYS]
+    dotted = re.search(r"\d\.\d+\.\d", stamps[0].day)  # Where points are used, days come first.
+    forms = [form for form in _DAYS if not (dotted and form.startswith("%m"))]
+    calendars = [_calendar(list(days), form) for form in forms]
     if len(best := max(calendars, key=len)) < len(days):
         raise column.fault(next(n for n, s in enumerate(stamps) if s.day not in best), _NOT_A_TIME)
     readings = []

@@ -1,5 +1,6 @@
 """A table of rates or bytes, with times, with durations, or with a row at every step."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +19,7 @@ _USUAL_STEPS = (0.0009, 100)
 _USUAL_RATES = (0.001, 10_000)
 _FIRST_EPOCH, _FIRST_EPOCH_IN_MS = 1e8, 1e11
 _SPREADSHEET_DAYS = (30_000, 80_000)  # 1982 to 2119
+_FIGURE = re.compile(r"\d ?[A-Za-z]+")  # The title "On a 500 kbps plan" gives the rates no unit.
 _ASK_FOR_UNIT = "`unit`, such as `unit: kbit` or `unit: Mbit`, or `unit: B` for bytes in each row"
 
 
@@ -46,7 +48,7 @@ def from_table(table: Table, layout: Layout) -> Recording:
     cells = log.column(log.rate)
     known = _known(cells)
     values, in_rows = _values(cells.only(known), log.column(log.rate + 1).only(known))
-    unit = layout.unit or units.rate_unit_in(log.name(log.rate))
+    unit = layout.unit or units.rate_unit_in(_FIGURE.sub("", log.name(log.rate)))
     try:
         times = _times(log, layout)
     except _Open as error:

@@ -18,8 +18,9 @@ MISSING = frozenset(("", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", 
 _VALUE = re.compile(
     rf"[-+]?[.,]?\d[-+\d.,_/'eTZ\s]*(?:{RATE_UNIT.pattern})?|[^:]*\d:\d\d.*", re.IGNORECASE
 )
+_DAMAGED = re.compile(r"[-+]?inf(?:inity)?|#[A-Z/0]+[!?]|#N/A", re.IGNORECASE)
 _TOTAL = re.compile(r"(?:grand )?total|sum|mean|average|avg|median|min|max", re.IGNORECASE)
-_SPACED_DECIMAL_COMMAS = re.compile(r"\d+(,\d+)? +[-\d]+(,\d+)?")
+_SPACED_DECIMAL_COMMAS = re.compile(r"\d+(,\d+)?( +[-\d]+(,\d+)?)+")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([,.]\d{3})+(?!\d)")
 
 
@@ -101,7 +102,7 @@ class Table:
         shapes = (
             (len(row), tuple(n for n, field in enumerate(row) if _VALUE.fullmatch(field)))
             for row in reversed(self.rows[start:][-200:])
-            if not row[0].startswith("#")
+            if not is_comment(row)
         )
         common = Counter(shape for shape in shapes if shape[1]).most_common(1)
         for (width, places), _ in common:
@@ -111,17 +112,32 @@ class Table:
                 fits = (
                     len(row) == width or all(held) or (row[1:] and all(map(_VALUE.fullmatch, row)))
                 )
-                if held[0] and fits and not row[0].startswith("#"):
-                    return number
+                if held[0] and fits and not is_comment(row):
+                    return self._with_damaged_rows(number, start, places[0])
         return len(self.rows)
 
+    def _with_damaged_rows(self, first: int, start: int, place: int) -> int:
+        """A row that is data but for the cell in `place` is no header."""
+        data = self.rows[first]
+        while first > start and len(row := self.rows[first - 1]) == len(data):
+            cell = row[place]
+            spoilt = row[1:] and re.search(r"(?:^| )\d[\W\d]*$", cell) and not is_comment(row)
+            alike = all(_kind(row[n]) == _kind(data[n]) for n in range(len(row)) if n != place)
+            if not (alike and (spoilt or cell.lower() in MISSING or _DAMAGED.fullmatch(cell))):
+                break
+            first -= 1
+        return first
+
     def filled_places(self, rows: list[int]) -> list[int]:
-        """The columns in use, without those that only hold a unit."""
+        """The columns in use, without those of words alone, such as units and remarks."""
         sample = [self.rows[n] for n in rows[:: len(rows) // 200 + 1]]
-        counts = Counter(
-            n for row in sample for n, text in enumerate(row) if text and not is_rate(text)
-        )
-        return sorted(counts)
+        places = {
+            n
+            for row in sample
+            for n, text in enumerate(row)
+            if text and (text.lower() in MISSING or re.search(r"\d", text))
+        }
+        return sorted(places)
 
     def refuse_totals(self, rows: list[int]) -> None:
         """Where no column holds a time, a spreadsheet's last row could pass for data."""
@@ -132,6 +148,14 @@ class Table:
         """Neighbouring places are joined."""
         texts = [" ".join(self.rows[n][places[0] : places[-1] + 1]) for n in rows]
         return Column([self.lines[n] for n in rows], texts, decimal_commas=self.delimiter == ";")
+
+
+def is_comment(row: list[str]) -> bool:
+    return row[0].startswith("#") and not _DAMAGED.fullmatch(row[0])
+
+
+def _kind(field: str) -> tuple[bool, bool]:
+    return bool(_VALUE.fullmatch(field)), is_rate(field)
 
 
 def _delimiter(lines: list[str]) -> str:
