@@ -149,7 +149,7 @@ def test_a_mahimahi_trace_reads_the_same_however_it_was_saved(read, text):
         ("#DIV/0!,Mbps\n3,Mbps\n", {"step": 1}, "line 1: '#DIV/0!' is not a number"),
         ("about 4,Mbps\n3,Mbps\n", {"step": 1}, "line 1: 'about 4' is not a number"),
         ("time,rate\n0,\n1,\n", {}, "none of its rows has a rate"),
-        ("0.0\t\n1.0\t\n", {}, "none of its rows has a rate"),
+        ("2.0\n4.0\n", {}, "line 2: '4.0' has decimals.*`step`"),
         ("On a 500 kbps plan\n0 0.4\n1 0.5\n", {}, "line 1: it names kbit/s.*`unit`"),
         ("1,5\n2,25\n", {"step": 1, "unit": "Mbit"}, "decimal commas"),
         ("Mbps\n3\n4\n5\n", {}, "`step`"),

@@ -79,9 +79,8 @@ def find_columns(table: Table, layout: Layout) -> Log:
         rate, times = time, []
     if rate in times:
         raise ValueError(f"column {times[0] + 1} cannot hold both the rates and the times.")
-    # Times alone are Mahimahi's, unless a second column is named or they are written as seconds.
-    second = all(map(str.strip, header[:2])) if aligned else bool(set(".,") & set(sample[0]))
-    if rate is None and (not times or (width > 1 and second)):
+    names_a_second = aligned and width > 1 and all(header[:2])
+    if rate is None and (not times or names_a_second):
         raise ValueError("none of its rows has a rate.")
     by_name = bool(aligned and times and not layout.time) and "duration" in _plain(names[times[0]])
     titles = [(table.lines[n], " ".join(table.rows[n])) for n in range(first)]

@@ -1,6 +1,7 @@
 """Times that are written as a clock's reading, with or without a date and a zone."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import NamedTuple
@@ -64,6 +65,25 @@ def is_date(text: str) -> bool:
 
 def seconds_of(column: Column) -> Numbers:
     """Since the first of them."""
+    seconds = None
+    if ":" in column.texts[0]:  # Python would take the 2 of 20240331235959.5 for a separator.
+        with suppress(ValueError):  # The usual form, several times as fast.
+            seconds = _elapsed(map(datetime.fromisoformat, column.texts))
+    if seconds is None:
+        seconds = _in_any_form(column)
+    if not (seconds % 60).any() and (repeats := np.flatnonzero(np.diff(seconds) == 0)).size:
+        mend = "Save the times with their seconds, or give `step`, such as `step: 1s`."
+        raise column.fault(repeats[0] + 1, f"repeats the row above. {mend}")
+    return seconds
+
+
+def _elapsed(moments: Iterable[datetime]) -> Numbers:
+    # Never the local zone, whose change to summer time would add an hour.
+    seconds = np.array([each.replace(tzinfo=each.tzinfo or UTC).timestamp() for each in moments])
+    return np.round(seconds - seconds[0], 6)
+
+
+def _in_any_form(column: Column) -> Numbers:
     stamps = [_stamp(column, index) for index in range(len(column.texts))]
     zones = _zones(column, stamps)
     days = dict.fromkeys(stamp.day for stamp in stamps)
@@ -75,15 +95,10 @@ def seconds_of(column: Column) -> Numbers:
     readings = []
     for calendar in (each for each in calendars if len(each) == len(days)):
         moments = ((calendar[s.day] + s.clock).replace(tzinfo=zones[s.zone]) for s in stamps)
-        seconds = np.array([moment.timestamp() for moment in moments])
-        readings.append(np.round(seconds - seconds[0], 6))
+        readings.append(_elapsed(moments))
     if (differing := np.flatnonzero(np.ptp(readings, axis=0))).size:
         raise column.fault(differing[0], "may have the day or the month first. Write 2024-03-31.")
-    seconds = readings[0]
-    if not (seconds % 60).any() and (repeats := np.flatnonzero(np.diff(seconds) == 0)).size:
-        mend = "Save the times with their seconds, or give `step`, such as `step: 1s`."
-        raise column.fault(repeats[0] + 1, f"repeats the row above. {mend}")
-    return seconds
+    return readings[0]
 
 
 def _stamp(column: Column, index: int) -> _Stamp:
@@ -104,7 +119,6 @@ def _stamp(column: Column, index: int) -> _Stamp:
     if zone["sign"]:
         east = timedelta(hours=int(zone["h"]), minutes=int(zone["m"] or 0))
         return _Stamp(day, since_midnight, timezone(east if zone["sign"] == "+" else -east))
-    # Never the local zone, whose change to summer time would add an hour.
     return _Stamp(day, since_midnight, zone["name"] if zone["name"] not in (None, "Z") else UTC)
 
 

@@ -40,22 +40,22 @@ def from_table(table: Table, layout: Layout) -> Recording:
     if not table.rows:
         raise ValueError("it is empty. Give a Mahimahi trace, or times and rates.")
     log = find_columns(table, layout)
-    if log.rate is None:
+    if (place := log.rate) is None:
         layout.refuse_keys("a Mahimahi trace", but="time_unit" * (layout.time_unit == "ms"))
         return from_mahimahi(log.column(*log.time))
     if log.time and not log.holds_durations:
-        log = replace(log, rows=[log.rows[n] for n in _known(log.column(log.rate))])
-    cells = log.column(log.rate)
+        log = replace(log, rows=[log.rows[n] for n in _known(log.column(place))])
+    cells = log.column(place)
     known = _known(cells)
-    values, in_rows = _values(cells.only(known), log.column(log.rate + 1).only(known))
-    unit = layout.unit or units.rate_unit_in(_FIGURE.sub("", log.name(log.rate)))
+    values, in_rows = _values(cells.only(known), log.column(place + 1).only(known))
+    unit = layout.unit or units.rate_unit_in(_FIGURE.sub("", log.name(place)))
     try:
         times = _times(log, layout)
     except _Open as error:
         also = "" if unit or in_rows else f" Give also the rates' {_ASK_FOR_UNIT}."
         raise ValueError(f"{error}{also}") from None
     if not (unit or in_rows):
-        _refuse_unusual(log, log.rate, values, times, layout)
+        _refuse_unusual(log, place, values, times, layout)
     used = list(dict.fromkeys(in_rows or [unit or _USUAL_UNIT]))
     values = values * [units.bytes_in(each) for each in in_rows or used]
     are_rates = units.is_rate(used[0])
@@ -64,7 +64,7 @@ def from_table(table: Table, layout: Layout) -> Recording:
     else:
         seconds, amounts = _intervals(times, values, are_rates, layout.covers)
     shown = " and ".join(units.rate_unit_in(each) or each for each in used)
-    words = f"{'rates' if are_rates else 'amounts'} in {shown} from column {log.rate + 1}"
+    words = f"{'rates' if are_rates else 'amounts'} in {shown} from column {place + 1}"
     return Recording.of(seconds, amounts, "throughput log", f"{words}, {times.words}")
 
 

@@ -1,5 +1,7 @@
 """Mahimahi's format: each line is a millisecond in which one packet may go."""
 
+import re
+
 import numpy as np
 
 from testbed.link.traces.recording import Recording
@@ -17,6 +19,8 @@ def from_mahimahi(column: Column) -> Recording:
     moments = column.numbers()
     if (fractions := np.flatnonzero(moments % 1)).size:
         raise column.fault(fractions[0], f"is not a whole number. {_HINT}")
+    if re.fullmatch(r"\d+[.,]\d+", column.texts[-1]):
+        raise column.fault(-1, f"has decimals. {_HINT}")
     column.refuse_going_back(moments, _HINT)
     loop = moments[-1]
     if not loop:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -68,7 +69,8 @@ def _target(
 ) -> tuple[Target | None, list[str]]:
     """Or the reason why the stored one cannot be used."""
     runs = [run for run in runs if run.summary.get("rounds")]
-    goal = next((run.scenario["target"] for run in runs if "target" in run.scenario), {})
+    own = (run.scenario["target"] for run in runs if "target" in run.scenario)
+    goal: dict[str, Any] = next(own, {})
     if asked is not None:
         known = dict.fromkeys(name for run in runs for name in run.metric_names)
         metric, _, value = (part.strip() for part in asked.rpartition("="))
