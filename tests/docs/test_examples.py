@@ -83,7 +83,7 @@ def desk(tmp_path, monkeypatch, warm_host):
                 draft = draft.with_value(f"config.{key}", str(value))
         for key in SHORTER.keys() & scenario.run_config.keys():
             draft = draft.with_value(f"config.{key}", SHORTER[key])
-        return resolve(draft.with_value("rounds", 1))
+        return resolve(draft.with_value("rounds", 1).with_value("compute", None))
 
     def run_two_cells(plan, options):
         return run_sweep(replace(plan, cells=plan.cells[:2]), options)
