@@ -13,7 +13,7 @@ from testbed.message.feedback import payable
 from testbed.message.framing import Block, Frame, Mode
 from testbed.message.noise import add_noise
 from testbed.message.parcel import Dropped, Incoming, Outgoing, OutOfStep, Parcel
-from testbed.message.prediction import slot_of
+from testbed.message.prediction import identical, slot_of
 from testbed.message.settings import MessageSettings
 from testbed.message.state import ClientState, Received
 from testbed.message.uplink import ReplyEncoder
@@ -124,12 +124,16 @@ class ClientEndpoint(Endpoint):
         """The values now known, and those for the app. They differ only with `rescale`."""
         known: Arrays = {}
         if block.body and block.label.keep:
-            values = self._down.decode(block).values
-            slot = slot_of(block.label.record, values)
-            earlier = [each for each in self.state.received.values() if each.slot == slot]
+            record = block.label.record
+            slot = slot_of(record, self._down.decode(block).values)
+            held = self.state.received.values()
+            # By layout, since a legacy app sends one model under two names.
+            earlier = [each for each in held if slot_of(record, each.reference.arrays) == slot]
             if not earlier:
                 raise OutOfStep("the client holds no model to fill the erasures from")
-            known = max(earlier, key=lambda each: each.message).reference.arrays
+            known = max(
+                earlier, key=lambda each: (each.slot == slot, each.message)
+            ).reference.arrays
         decoded = self._down.decode(block, concealer=concealer, known=known)
         exposed = decoded.values.keys() - decoded.exact if block.body else ()
         return Reference(decoded.values), concealer.rescale(decoded.values, known, exposed)
@@ -142,6 +146,9 @@ class ClientEndpoint(Endpoint):
             for number, received in state.received.items()
             if number in wanted or received.message >= message
         }
+        for number in self._request.pinned:
+            if number in state.received:
+                state.received[number].given = {}
         state.bound_to = {
             slot: number
             for slot, number in state.bound_to.items()
@@ -150,13 +157,18 @@ class ClientEndpoint(Endpoint):
 
     def _look_ahead(self, number: int, arrays: Arrays) -> dict[str, Array] | None:
         """The record as it will be once the error is paid, or the app would learn that again."""
-        slot = self.state.received[number].slot
         if not (self._request.for_training and self._uplink.error_accumulation == "before"):
             return None
+        # Of records with equal values, such as a model and its anchor, nobody knows which trains.
+        own, *brought = (self.state.received[each] for each in (number, *self._carried))
+        equals = (
+            r for r in brought if r is own or identical(r.reference.arrays, own.reference.arrays)
+        )
+        slots = {received.slot for received in equals}
         for answer, effect in self._request.effects.items():
             owed = self.state.feedback.of(answer).error
-            if effect.slot == slot and owed and (effect.gain or self._uplink.differences):
-                if effect.gain is None:
+            if effect.slot in slots and owed and (effect.gain or self._uplink.differences):
+                if effect.gain is None and effect.slot == own.slot:
                     self.state.bound_to[answer] = number
                 errors = payable(arrays, owed, effect.gain or 1.0)
                 lossy = (name for name in errors if not is_lossless(arrays[name]))

@@ -65,14 +65,14 @@ class Downlink:
         changed = [
             s for s in records if s not in before or not identical(records[s], before[s].arrays)
         ]
-        taken = [before[slot] for slot in records if slot not in changed]
+        taken = {before[slot] for slot in records.keys() - changed}
         changes = {}
         for slot in changed:
             arrays, old = records[slot], before.get(slot)
             # A legacy app sends one model under two names, in turn.
             same = (s for s in before.values() if s not in taken and identical(arrays, s.arrays))
             self.sources[slot] = next(same, None) or Source(arrays, old.arrays if old else {})
-            taken.append(self.sources[slot])
+            taken.add(self.sources[slot])
             if old:
                 changes[slot] = old.arrays, arrays
         use_slots(self.sources, {*records, *kept})

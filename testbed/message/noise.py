@@ -87,15 +87,14 @@ class NoisyChannel:
             self._reference = self._mean_square({r: (a, {}) for r, a in records.items()}) or 1.0
 
     def reach(self, records: Mapping[str, Arrays]) -> dict[str, RecordCounts]:
-        """How many values of each record get noise. Empty if none does."""
-        counts = {
+        """How many values of each record get noise."""
+        return {
             record: RecordCounts(
                 received_values=sum(array.size for array in arrays.values()),
                 noisy_values=sum(array.size for array in self._exposed(record, arrays).values()),
             )
             for record, arrays in records.items()
         }
-        return counts if any(each.noisy_values for each in counts.values()) else {}
 
     def signal_power(self, records: Mapping[str, tuple[Arrays, Arrays]]) -> float | None:
         """Of records that each stand beside their origin, if the noise is differential."""

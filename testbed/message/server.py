@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
-from testbed.codec.base import Arrays
+from testbed.codec.base import Arrays, StreamError
 from testbed.core.delivery import Delivery, Payload
 from testbed.core.errors import InputError
 from testbed.core.events.message import RecordCounts
@@ -112,7 +112,13 @@ class ServerEndpoint(Endpoint):
         concealer = Concealer(self._missing, client.arrivals)
         concealer.inspect(delivery)
 
-        updates = {b.label.record: self._decode(b, request, concealer) for b in frame.blocks}
+        try:
+            updates = {b.label.record: self._decode(b, request, concealer) for b in frame.blocks}
+        except StreamError as error:
+            if all(block.label.reference != LAST_VALUE for block in frame.blocks):
+                raise
+            self._release(client)
+            raise OutOfStep("the client holds another last value than the server") from error
         records = {record: arrays for record, (arrays, _) in updates.items()}
         noisy, counts = self._add_noise(updates, request.round, delivery.sender)
         if frame.envelope.feedback:
@@ -185,7 +191,7 @@ class ServerEndpoint(Endpoint):
                 own[client] = framing.write_own(frame, self._erasures)
                 for record, raw in zip(records, plain, strict=True):
                     counts[record].add(count_record(raw, mine[record].blocks))
-                    if draws.get(client):
+                    if noise_counts and draws.get(client, True):
                         counts[record].add(noise_counts[record])
             payload = Payload(framing.write_shared(blocks, self._erasures), own)
             yield Outgoing(payload, raw_sizes({c: parcels[c].header for c in own}, plain), counts)
@@ -289,8 +295,9 @@ class ServerEndpoint(Endpoint):
         for each in self._noise.values():
             each.calibrate(records)
         channel = self._noise.get("downlink")
-        if not (channel and (counts := channel.reach(records))):
-            return {}, {}
+        counts = channel.reach(records) if channel else {}
+        if not (channel and any(each.noisy_values for each in counts.values())):
+            return {}, counts
         sources = self._router.sources
         power = channel.signal_power({r: (records[r], sources[slots[r]].previous) for r in records})
         return {client: channel.draw(round_, client, power) for client in parcels}, counts
@@ -300,8 +307,9 @@ class ServerEndpoint(Endpoint):
     ) -> tuple[Mapping[str, Arrays], dict[str, RecordCounts]]:
         records = {record: arrays for record, (arrays, _) in updates.items()}
         channel = self._noise.get("uplink")
-        if not (channel and (counts := channel.reach(records))):
-            return records, {}
+        counts = channel.reach(records) if channel else {}
+        if not (channel and any(each.noisy_values for each in counts.values())):
+            return records, counts
         draw = channel.draw(round_, client, channel.signal_power(updates))
         if draw is None:
             raise Dropped("the uplink was in a deep fade")

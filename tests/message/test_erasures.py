@@ -114,3 +114,19 @@ def test_weighting_makes_the_strategys_average_unbiased():
         assert all(update["n"] == counter for update in updates)
         steps.append(np.average([u["w"] for u in updates], 0, list(came.values())) - weights)
     assert np.mean(steps, axis=0) == pytest.approx([0.1, 0.3, 0.6], rel=0.08)
+
+
+def test_one_model_under_two_names_is_concealed_from_either():
+    cell, weights = Cell(missing="keep"), normal(0, 20_000, scale=10)
+    for age in range(4):
+        model = {"w": weights + age}
+        for name in "evaluate", "fit":
+            seen = cell.exchange({name: model}, lambda _: {}, down_loss=0.5)[0][name]["w"]
+            assert np.abs(seen - model["w"]).max() < age + 0.01
+
+
+def test_weighting_stretches_a_step_from_zero():
+    weighting, step = ArrivalWeighting(), normal(1, 100, scale=0.01)
+    requests = dict.fromkeys([0, 1], Parcel(b"", {"model": {"w": normal(0, 100)}}))
+    (reply,) = weighting.apply(requests, {0: Parcel(b"", {"step": {"w": step}})}, {0: 1}).values()
+    np.testing.assert_allclose(reply.records["step"]["w"], step / 2)

@@ -111,3 +111,13 @@ def test_inverting_fades_keeps_the_budget_and_loses_the_deepest(direction, other
     assert np.mean([m[f"noise.{direction}.energy"] for m in metrics]) == pytest.approx(1, abs=0.1)
     e1_of_cutoff = 0.9056767
     assert np.var(added) == pytest.approx(e1_of_cutoff / 100, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [np.sign(WEIGHTS), np.rint(WEIGHTS), np.rint(np.abs(WEIGHTS)), np.zeros(SIZE, np.float32)],
+    ids=["signs", "levels", "unsigned levels", "zeros"],
+)
+def test_whole_numbers_get_noise_too(values):
+    down, _ = noises(Cell(noise=awgn(reference=100)), values)
+    assert down.var() == pytest.approx(1, rel=WITHIN)

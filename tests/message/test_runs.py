@@ -1,5 +1,6 @@
 """Noise, holes and codecs through the real command."""
 
+import json
 import math
 
 import pytest
@@ -8,6 +9,7 @@ from tests.message.coarse import NAME as COARSE
 from tests.support import ROOT, run_testbed
 
 PROBE = ROOT / "reproductions/noise/probe"
+DESCENT = ROOT / "tests/message/descent"
 
 
 def column(run, name):
@@ -45,3 +47,43 @@ def test_convex_converges_through_a_codec_with_sampling_and_fades(tmp_path):
     assert run.summary["metrics"]["server.accuracy"] > 0.7
     assert 0 < run.summary["updates"]["delivered"] < run.summary["updates"]["expected"]
     assert run.summary["uplink"]["payload_bytes"] < 0.3 * run.summary["uplink"]["raw_bytes"]
+
+
+def details(run):
+    content = json.loads((run.folder / "details.json").read_text())
+    return {(row["name"], row["direction"]): row for row in content["records"]}, content[
+        "not_applied"
+    ]
+
+
+def test_gradients_are_compressed_and_the_results_say_how(tmp_path):
+    run = run_testbed(tmp_path, app=DESCENT, clients=2, codec={"name": "topk", "keep": "2%"})
+    assert column(run, "train.loss")[-1] < 0.01
+    records, not_applied = details(run)
+    step, model = records["step", "uplink"], records["model", "downlink"]
+    assert step["coding"] == {"update": 120}
+    assert step["coded_bytes"] < 0.03 * step["raw_bytes"]
+    assert 0.5 < step["error"] < 0.98
+    assert model["coding"] == {"exact": 2, "key frame": 2, "residual": 116}
+    assert records["seen", "uplink"]["coding"] == {"exact": 120}
+    assert (not_applied, run.summary["notices"]) == ({}, [])
+
+
+def test_noise_reaches_signs_and_spares_counters_and_exact_records(tmp_path):
+    noise = {"name": "awgn", "snr": "-60dB", "exact": ["model", "modl"]}
+    run = run_testbed(tmp_path, app=DESCENT, rounds=2, config={"reply": "signs"}, noise=noise)
+    assert column(run, "train.loss")[-1] > 1000
+    records, not_applied = details(run)
+    shares = {name: row["noise_share"] for (name, _), row in records.items()}
+    assert shares == {"step": 1, "seen": 0, "model": 0}
+    assert list(not_applied) == ["noise.downlink"]
+    assert "noise.downlink.power" not in run.rows("rounds")[0]
+    assert "no message had a record 'modl'. Did you mean 'model'?" in run.output
+
+
+def test_settings_that_touched_nothing_are_not_reported_as_applied(tmp_path):
+    settings = {"codec": "fp16", "noise": "awgn", "weighting": "arrival"}
+    run = run_testbed(tmp_path, app=DESCENT, rounds=2, config={"reply": "bytes"}, **settings)
+    assert set(details(run)[1]) == {"codec.uplink", "noise.uplink", "weighting"}
+    assert "noise.uplink.power" not in run.rows("rounds")[0]
+    assert "codec.uplink had no effect: its messages held no arrays" in run.output

@@ -9,11 +9,11 @@ from flwr.app import Array, ArrayRecord, Context, Message, MetricRecord, RecordD
 from flwr.clientapp import ClientApp
 from flwr.common import serde
 from flwr.serverapp.strategy import FedAvg
-from flwr.supercore.task_identity import TaskIdentity
 
 from testbed.core.errors import InputError
 from testbed.flower import client_state
 from testbed.flower.compression import CompressedGrid, CompressionMod
+from testbed.flower.private import set_identity
 from tests.message.coarse import NAME as COARSE
 from tests.message.exchange import Cell, normal
 
@@ -21,9 +21,8 @@ NODES, SIZE = (11, 12), 3000
 
 
 @pytest.fixture(autouse=True)
-def identity(monkeypatch):
-    for name in "run_id", "node_id", "task_id":
-        monkeypatch.setattr(TaskIdentity, f"_{name}", 1)
+def identity():
+    set_identity(1, 1)
 
 
 def trained(weights, node):
