@@ -137,8 +137,6 @@ class Conductor:
                 self._processes.kill(node.app)
         for process in apps + modems:
             process.tell(Stop())
-            if not self._app_finished:  # Other work on the machine must not cost the model.
-                self._processes.hurry(process)
         self._wait(lambda: not any(p.alive for p in modems + apps), _CLOSING_SECONDS)
         for process in modems + apps:
             self._processes.kill(process)

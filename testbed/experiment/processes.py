@@ -15,7 +15,7 @@ from testbed.core.channel import Channel, ChannelClosed
 from testbed.core.events import Event
 from testbed.core.nodes import SERVER, name_of
 from testbed.runtime.base import AIR, Host
-from testbed.runtime.protocol import Exited, Hurry, Kill, Spawn
+from testbed.runtime.protocol import Exited, Kill, Spawn
 
 HOST_GONE = -1000
 Role = Literal["air", "modem", "app"]
@@ -95,10 +95,9 @@ class Processes:
         return process
 
     def kill(self, process: Process) -> None:
-        self._ask_host(process, Kill(process.number))
-
-    def hurry(self, process: Process) -> None:
-        self._ask_host(process, Hurry(process.number))
+        if process.alive:
+            with suppress(ChannelClosed):
+                self._hosts[process.node].channel.send(Kill(process.number))
 
     def poll(self, timeout: float) -> Iterator[tuple[Process | None, Event]]:
         """Events that are waiting, with their senders. All of a process's precede its Exited."""
@@ -117,11 +116,6 @@ class Processes:
         for process in self._alive.values():
             process.channel.close()
         self._selector.close()
-
-    def _ask_host(self, process: Process, request: Event) -> None:
-        if process.alive:
-            with suppress(ChannelClosed):
-                self._hosts[process.node].channel.send(request)
 
     def _hear(self, process: Process) -> Iterator[tuple[Process, Event]]:
         if not process.alive or process.channel not in self._selector.get_map():

@@ -20,16 +20,7 @@ from testbed.core import linux
 from testbed.core.channel import Channel, ChannelClosed
 from testbed.core.events.run import Failed
 from testbed.runtime import child
-from testbed.runtime.protocol import (
-    Clear,
-    Exited,
-    Hurry,
-    Kill,
-    NetworkOpened,
-    OpenNetwork,
-    Preload,
-    Spawn,
-)
+from testbed.runtime.protocol import Clear, Exited, Kill, NetworkOpened, OpenNetwork, Preload, Spawn
 
 
 class HostProcess:
@@ -65,9 +56,6 @@ class HostProcess:
                 self._channel.send(request)
             case Kill(process) if process in self._pids:
                 _kill_group(self._pids[process])
-                _hurry(self._pids[process])  # Dying takes CPU time too.
-            case Hurry(process) if process in self._pids:
-                _hurry(self._pids[process])
         for descriptor in fds:
             os.close(descriptor)
 
@@ -127,13 +115,6 @@ def _kill_group(pid: int) -> None:
     os.kill(pid, signal.SIGKILL)
     with suppress(ProcessLookupError):
         os.killpg(pid, signal.SIGKILL)
-
-
-def _hurry(pid: int) -> None:
-    with suppress(OSError, psutil.Error):
-        for thread in psutil.Process(pid).threads():
-            os.setpriority(os.PRIO_PROCESS, thread.id, os.nice(0))
-            os.sched_setscheduler(thread.id, os.SCHED_OTHER, os.sched_param(0))
 
 
 def _kill_descendants() -> None:

@@ -30,12 +30,6 @@ class Kill(Event, frozen=True):
     process: int
 
 
-class Hurry(Event, frozen=True):
-    """Gives a process its host's priority back, where the user has the right to."""
-
-    process: int
-
-
 class Clear(Event, frozen=True):
     """Ends all that a host has started, so that another run can use it. It answers in kind."""
 
