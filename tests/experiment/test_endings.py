@@ -24,7 +24,7 @@ from testbed.flower.model import sha256_of
 from testbed.runtime import namespaces
 from testbed.scenario import read
 from tests.experiment.tiny_app import write_tiny_app
-from tests.support import Run
+from tests.support import Run, call_testbed
 
 
 class AtEvent:
@@ -105,3 +105,14 @@ def test_the_latest_model_is_kept(tmp_path, monkeypatch, ending):
     model = load_file(tmp_path / "out/model.safetensors")
     assert np.array_equal(*model.values(), np.full(9, 2.5))
     assert Run(tmp_path / "out", 0, "").summary["model_sha256"] == sha256_of(model)
+
+
+def test_neither_the_folder_nor_the_error_need_be_utf_8(tmp_path):
+    file, out = write_tiny_app(tmp_path, clients=2, config={"fail-in": 1}), tmp_path / "caf\udce9"
+    code = tmp_path / "app/tiny.py"
+    code.write_text(code.read_text().replace('"the app\'s own fault"', "os.getcwd()"))
+    done = call_testbed("run", file, "--out", out)
+    error = f"ArithmeticError: {tmp_path}/caf\\udce9/work"
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (1, f"error: {error}")
+    assert Run(out, 1, "").summary["error"] == error
+    assert (out / "model.safetensors").exists()
