@@ -109,8 +109,10 @@ class Processes:
 
     def disconnect(self) -> None:
         """From any thread. A host that loses its channel ends all of its processes."""
-        for owner in (*list(self._alive.values()), *self._hosts.values()):
-            owner.channel.shut_down()
+        for process in list(self._alive.values()):
+            process.channel.shut_down()
+        for host in self._hosts.values():
+            host.channel.shut_down()
 
     def close(self) -> None:
         for process in self._alive.values():
