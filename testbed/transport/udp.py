@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from testbed.core.delivery import Buffer
+from testbed.core.nodes import SERVER
 from testbed.core.settings import AnyCase, Settings
 from testbed.transport.body import MIN_BODY_BYTES, Send
 from testbed.transport.fountain import Fountain, FountainReceiver, FountainSender
+from testbed.transport.paced.cautious import CautiousPacer
 from testbed.transport.paced.flows import Malformed, Receiver, Sender
+from testbed.transport.paced.log import SendLog
 from testbed.transport.paced.pacer import Pacer
 from testbed.transport.paced.wire import Part
 from testbed.transport.raptor import Encoder
@@ -21,8 +24,8 @@ from testbed.transport.station import Station
 # Starts each payload: an offset in the shared part, or that part's size with _REST set.
 _PLACE = struct.Struct("<I")
 _REST = 1 << 31
+_CALL_FOR_A_REPORT = _PLACE.pack(0)  # It holds no values.
 _LARGEST_VALUE = 8  # Packets hold whole values, so that a lost one spoils none in its neighbours.
-_FIRST_PACKETS, _GROWTH = 2, 1.5
 _NONE_OF_THE_REST, _ALL_OF_THE_REST = b"\0\0", b"\1"
 
 
@@ -37,21 +40,6 @@ class _Order:
     """No packet has yet been seen to overtake another on its way to this node."""
 
 
-@dataclass
-class _Start:
-    """Holds back the first packets to a peer until earlier ones are reported.
-
-    The pacer opens with a burst that overflows a slow link's queue. Here nothing would repair that.
-    """
-
-    next: int = 0
-    settled: int = -1
-
-    @property
-    def room(self) -> int:
-        return _FIRST_PACKETS + int(_GROWTH * (self.settled + 1)) - self.next
-
-
 class Udp(Fountain):
     """Sends each packet of the arrays once. The receiver goes on with what came."""
 
@@ -61,17 +49,19 @@ class Udp(Fountain):
     def __init__(self, options: UdpOptions, station: Station) -> None:
         super().__init__(options, station)
         self._order = _Order()
-        self._starts = {peer: _Start() for peer in station.peers}
 
     def send(self, send: Send, now: float) -> None:
         room = self.max_payload - _PLACE.size
         for peer in send.own:
             encoder = Encoder(send.rest(peer), room, self._repairs, None, 0)
             rest = FountainSender(send.message, Part.WHOLE, [peer], encoder, self._window)
-            sender = _OnceSender(
-                send.shared, rest, room - room % _LARGEST_VALUE, self._starts[peer]
-            )
+            sender = _OnceSender(send.shared, rest, room - room % _LARGEST_VALUE)
             self.start(peer, sender, now)
+
+    def new_pacer(self, log: SendLog, peer: int) -> Pacer:
+        station, way_back = self.station, self._baselines[peer].jitter
+        client = peer if station.node == SERVER else station.node
+        return CautiousPacer(log, self._losses[peer], way_back, station.clients, client)
 
     def new_receiver(self, part: Part, size: int) -> Receiver:
         return _OnceReceiver(size, self._window, self._order)
@@ -82,38 +72,41 @@ class Udp(Fountain):
 
 
 class _OnceSender(Sender):
-    def __init__(
-        self, shared: Buffer, rest: FountainSender, packet_bytes: int, start: _Start
-    ) -> None:
+    def __init__(self, shared: Buffer, rest: FountainSender, packet_bytes: int) -> None:
         super().__init__(rest.message, rest.part, len(shared) + rest.size, rest.waiting)
         self._shared, self._packet_bytes = memoryview(shared), packet_bytes
         self._unsent = range(0, len(shared), packet_bytes)
         self._rest, self._rest_has_arrived = rest, False
-        self._start = start
+        self._last_sent = self._settled = -1
+        self._must_ask = self._one_by_one = False
         self._rest_place = _PLACE.pack(_REST | len(shared))
 
     def owes(self, peer: int, pacer: Pacer, now: float) -> bool:
         if self._unsent:
-            return self._start.room > 0
+            assert isinstance(pacer, CautiousPacer)
+            self._must_ask, self._one_by_one = pacer.must_ask_first, not pacer.knows_the_link
+            return not self._one_by_one or self._last_sent <= self._settled
         return not self._rest_has_arrived and self._rest.owes(peer, pacer, now)
 
     def take(self, most: int, sequence: int, now: float) -> list[bytes]:
         if not self._unsent:
             return [self._rest_place + symbol for symbol in self._rest.take(most, sequence, now)]
-        most = min(most, self._start.room)
+        most = 1 if self._one_by_one else min(most, len(self._unsent))
+        self._last_sent = sequence + most - 1
+        if self._must_ask:
+            return [_CALL_FOR_A_REPORT]
         starts, self._unsent = self._unsent[:most], self._unsent[most:]
-        self._start.next = sequence + len(starts)
         return [_PLACE.pack(at) + self._shared[at : at + self._packet_bytes] for at in starts]
 
     def probe(self, peer: int, sequence: int) -> bytes:
         if self._unsent:
-            return _PLACE.pack(0)  # No values, only a call for a report.
+            return _CALL_FOR_A_REPORT
         return self._rest_place + (
             b"" if self._rest_has_arrived else self._rest.probe(peer, sequence)
         )
 
     def hear(self, peer: int, done: bool, status: bytes, settled: int) -> bool:
-        self._start.settled = max(settled, self._start.settled)
+        self._settled = max(settled, self._settled)
         if status == _ALL_OF_THE_REST:
             self._rest_has_arrived = True
             return done

@@ -10,15 +10,14 @@ import time
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
-from pathlib import Path
 
+from testbed.core.cpu import waited_for_cpu
 from testbed.transport.inbox import oldest_stamp
 
 _IDLE_AFTER = 0.1  # Seconds without a packet, with nothing to send.
 SHORTEST_STALL = 0.25
 """Seconds. A healthy machine may take a CPU away for less, and no account shows it."""
 _READ_WAITS_EVERY = 0.05
-_SCHEDULER_STATISTICS = Path("/proc/thread-self/schedstat")
 _SINCE_LAST_DATA = struct.Struct("=52xI")  # tcpi_last_data_recv, in milliseconds.
 
 
@@ -30,7 +29,7 @@ class Usage:
         self._unclaimed: defaultdict[int, float] = defaultdict(float)
         self._cpu = time.thread_time()
         self._wall = self._waited_read_at = time.monotonic()
-        self._waited = self._waited_at_start = _waited_for_cpu()
+        self._waited = self._waited_at_start = waited_for_cpu()
 
     def charge(self, peers: Collection[int], sending: bool, idle: float) -> None:
         """Splits the CPU time since the last call evenly between the peers that it went to.
@@ -45,7 +44,7 @@ class Usage:
         for peer in peers:
             self._unclaimed[peer] += used / len(peers)
         if wall > self._waited_read_at + _READ_WAITS_EVERY:
-            waited = _waited_for_cpu()
+            waited = waited_for_cpu()
             stalled = passed - idle - used - (waited - self._waited)
             self._waited, self._waited_read_at = waited, wall
             if stalled > SHORTEST_STALL:
@@ -56,7 +55,7 @@ class Usage:
         return self._unclaimed.pop(peer, 0.0)
 
     def starved_seconds(self) -> float:
-        return min(_waited_for_cpu() - self._waited_at_start, self.active_seconds)
+        return min(waited_for_cpu() - self._waited_at_start, self.active_seconds)
 
 
 def unread_since(source: object) -> float:
@@ -73,10 +72,3 @@ def unread_since(source: object) -> float:
 
 def _unread_bytes(stream: socket.socket) -> int:
     return int.from_bytes(fcntl.ioctl(stream, termios.FIONREAD, bytes(4)), sys.byteorder)
-
-
-def _waited_for_cpu() -> float:
-    try:
-        return int(_SCHEDULER_STATISTICS.read_bytes().split()[1]) / 1e9
-    except FileNotFoundError:  # Some kernels are built without it.
-        return 0.0

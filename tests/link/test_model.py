@@ -160,7 +160,7 @@ def test_a_mahimahi_trace_gives_each_second_its_packets_and_loops(tmp_path, offs
 
 
 def test_a_trace_lets_unused_capacity_pass(tmp_path):
-    (tmp_path / "log").write_text("0 12\n1 0\n2 1.2\n")
+    (tmp_path / "log").write_text("1 12\n2 0\n3 1.2\n")
     air = VirtualAir.of({"trace": str(tmp_path / "log")})
     assert [a.at for a in stream(air, 4, 0.9)] == pytest.approx([0.001, 0.901, 2.01, 2.71])
 

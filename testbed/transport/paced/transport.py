@@ -80,6 +80,9 @@ class PacedTransport(DatagramTransport):
     def new_receiver(self, part: Part, size: int) -> Receiver:
         """For a flow's first datagram. It must not allocate `size` bytes on that word alone."""
 
+    def new_pacer(self, log: SendLog, peer: int) -> Pacer:
+        return Pacer(log, self._losses[peer], self._baselines[peer].jitter, self.station.clients)
+
     def late_receiver(self) -> Receiver:
         """Answers for a flow that is complete. By default, reports just say so."""
         return _Finished()
@@ -96,7 +99,7 @@ class PacedTransport(DatagramTransport):
         if destination not in self._lanes:
             if destination != EVERYONE and not self._inflows[destination]:  # Reports greet too.
                 self._strangers.append(destination)
-            lane = Lane(destination, self.station, self._new_pacer, self._flow_finished)
+            lane = Lane(destination, self.station, self.new_pacer, self._flow_finished)
             self._lanes[destination] = lane
         self._flows_left.setdefault(sender.message, Counter()).update(sender.waiting)
         self._busy_lanes[destination] = self._lanes[destination]
@@ -168,9 +171,6 @@ class PacedTransport(DatagramTransport):
                     greets = datagrams[0][0] == wire.GREETING_KIND
                     self._counts["greetings" if greets else "data_packets"] += len(datagrams)
                     yield destination, datagrams
-
-    def _new_pacer(self, log: SendLog, peer: int) -> Pacer:
-        return Pacer(log, self._losses[peer], self._baselines[peer].jitter, self.station.clients)
 
     def _flow_finished(self, sender: Sender, peer: int) -> None:
         left = self._flows_left[sender.message]

@@ -1,0 +1,73 @@
+"""`udp` loses what the link was asked to lose, and nothing to a queue. In virtual time."""
+
+import pytest
+
+from testbed.core.nodes import SERVER
+from testbed.transport.conformance.virtual import VirtualNetwork
+
+A_POINT = 0.01
+
+
+def carry(net, message, size, clients, uplink):
+    """Returns the share of the values that were lost, and the seconds that all of it took."""
+    began, values = net.now, bytes(size)
+    if uplink:
+        for client in range(clients):
+            net.send(client, message, values, {SERVER: b"description"})
+    else:
+        net.send(SERVER, message, values, dict.fromkeys(range(clients), b"description"))
+    assert net.settle(600)
+    net.run(0.5)
+    mine = [found for key, found in net.arrivals.items() if key[2] == message]
+    kept = [[(0, size)] if arrival.arrived is None else arrival.arrived for _, arrival in mine]
+    arrived = sum(stop - start for ranges in kept for start, stop in ranges)
+    return 1 - arrived / (size * clients), max(at for at, _ in mine) - began
+
+
+def check(link, size, rate, most_time, clients=1, cell=None, uplink=True):
+    """From the first message on. The last must also use the link well."""
+    net = VirtualNetwork("udp", link, clients, cell)
+    for message in (1, 2, 3):
+        before = getattr(net.air.counters(), "uplink" if uplink else "downlink")
+        lost, seconds = carry(net, message, size, clients, uplink)
+        after = getattr(net.air.counters(), "uplink" if uplink else "downlink")
+        overflowed = (after.wire_bytes - after.air_bytes) - (before.wire_bytes - before.air_bytes)
+        assert overflowed < A_POINT * size * clients
+        assert link.get("loss") or lost < A_POINT
+    crossings = 3  # The description may be lost, and then takes a further round trip.
+    least = 8 * size * clients / rate + crossings * float(link["delay"][:-1])
+    assert seconds < most_time * least
+
+
+@pytest.mark.parametrize("loss", [0, 0.3])
+@pytest.mark.parametrize("delay", [0.002, 0.03, 0.3])
+@pytest.mark.parametrize("rate", [50e3, 200e3, 1e6, 10e6])
+def test_no_rate_or_delay_adds_to_the_loss(rate, delay, loss):
+    link = {"rate": f"{rate:.0f}bit", "delay": f"{delay}s", "loss": loss}
+    check(link, 111_000, rate, most_time=1.5)
+
+
+@pytest.mark.parametrize(
+    ("rate", "queue"), [(1e6, "2 packets"), (10e6, "5 packets"), (100e6, "10ms"), (1e6, "1s")]
+)
+def test_no_queue_adds_to_the_loss(rate, queue):
+    link = {"rate": f"{rate:.0f}bit", "delay": "0.03s", "loss": 0.1, "queue": queue}
+    check(link, 400_000, rate, most_time=1.5)
+
+
+@pytest.mark.parametrize("uplink", [True, False])
+@pytest.mark.parametrize(("clients", "rate"), [(4, 1e6), (16, 2e6), (16, 20e6)])
+def test_no_shared_cell_adds_to_the_loss(clients, rate, uplink):
+    link, cell = {"rate": "10Mbit", "delay": "0.02s", "loss": 0.1}, {"rate": f"{rate:.0f}bit"}
+    check(link, 60_000, rate, 2, clients, cell, uplink)
+
+
+def test_a_path_that_grows_longer_is_not_taken_for_a_queue():
+    link = {"rate": "2Mbit", "delay": "0.03s", "schedule": [{"at": "0.5s", "delay": "100ms"}]}
+    check(link, 300_000, 2e6, most_time=1.5)
+
+
+def test_the_values_that_are_lost_are_the_share_that_was_asked_for():
+    net = VirtualNetwork("udp", {"rate": "200kbit", "delay": "30ms", "loss": 0.05})
+    lost = [carry(net, message, 111_000, 1, uplink=True)[0] for message in range(1, 61)]
+    assert sum(lost) / len(lost) == pytest.approx(0.05, abs=A_POINT)
