@@ -59,6 +59,7 @@ def for_client(config: Mapping[str, ConfigValue], client: int) -> dict[str, Conf
 def paths_in(config: Mapping[str, ConfigValue]) -> Iterator[Path]:
     for value in config.values():
         # A bare slash is a separator. Path.exists raises for text that is too long to be a path.
-        is_absolute = isinstance(value, str) and value.startswith("/") and value.strip("/")
-        if is_absolute and os.path.exists(value):  # noqa: PTH110
-            yield Path(str(value))
+        if not (isinstance(value, str) and value.startswith("/") and value.strip("/")):
+            continue
+        if os.path.exists(value):  # noqa: PTH110
+            yield Path(value)
