@@ -6,9 +6,9 @@ from typing import Any
 
 from testbed.core.events import Event
 from testbed.core.events.learning import ClientWorked, CpuWaited, MessageSent, RoundEnded
-from testbed.core.events.link import LinkMeasured, StartClock
+from testbed.core.events.link import LinkCounters, LinkMeasured, StartClock
 from testbed.core.events.transport import ModemAccount
-from testbed.core.nodes import name_of
+from testbed.core.nodes import DIRECTIONS, name_of
 from testbed.results import wording
 from testbed.results.contention import Contention
 
@@ -21,6 +21,8 @@ _STARVED_ENOUGH_TO_SLOW_ROUNDS = 0.25
 _NOTICEABLE_SHARE_OF_ROUNDS = 0.1
 _NOTICEABLE_SECONDS = 0.25
 _NOTABLE_SHARE_OF_WAITS = 0.1
+_TOLERATED_OVERFLOW_SHARE = 0.01
+_TOLERATED_OVERFLOW_PACKETS = 5
 _NAMES_SHOWN = 3
 _UNCHECKED = "The run ended before the emulator gave its account, so the link is unchecked."
 
@@ -28,8 +30,10 @@ _UNCHECKED = "The run ended before the emulator gave its account, so the link is
 class Fidelity:
     """A sink. The air judges the link itself; this adds the clients and the modems."""
 
-    def __init__(self, limited: Container[int] = ()) -> None:
+    def __init__(self, limited: Container[int] = (), reliable: bool = True) -> None:
         """`limited` are the clients whose CPU time the scenario caps."""
+        self._reliable = reliable
+        self._counters: LinkCounters | None = None
         self._limited = limited
         self._contention = Contention(limited)
         self._held_seconds = 0.0
@@ -44,6 +48,8 @@ class Fidelity:
         match event:
             case LinkMeasured():
                 self._link = event
+            case LinkCounters():
+                self._counters = event
             case MessageSent():
                 self._link_was_used = True
             case StartClock():  # What waited before round 1 slowed no round.
@@ -66,7 +72,7 @@ class Fidelity:
         """`links` has a row for each client and direction, with asked beside measured."""
         silent = [_UNCHECKED] if self._link_was_used else []
         notes = [*(self._link.notes if self._link else silent), *self._on_compute()]
-        notes += [*self._on_modems(), *self._on_apps()]
+        notes += [*self._on_modems(), *self._on_apps(), *self._on_overflow()]
         return {"ok": not notes, "notes": notes, "links": self._link.rows if self._link else []}
 
     def _on_compute(self) -> Iterator[str]:
@@ -97,6 +103,18 @@ class Fidelity:
                 "while clients were at work, to read counters and apply faults between rounds. "
                 "Make the rounds longer, with `compute` or more updates in each."
             )
+
+    def _on_overflow(self) -> Iterator[str]:
+        for direction in DIRECTIONS if self._counters and not self._reliable else ():
+            counts = getattr(self._counters, direction)
+            if counts.overflowed > _TOLERATED_OVERFLOW_PACKETS:
+                share = 1 - counts.air_bytes / counts.wire_bytes
+                if share > _TOLERATED_OVERFLOW_SHARE:
+                    yield (
+                        f"{share:.1%} of the {direction} overflowed a queue, and the transport "
+                        "repairs nothing, so the learning saw more loss than was asked. Lengthen "
+                        "`queue`."
+                    )
 
     def _on_modems(self) -> Iterator[str]:
         modems = sorted(self._modems, key=lambda modem: modem.node)

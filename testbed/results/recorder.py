@@ -73,7 +73,8 @@ class Recorder:
         self._scenario = scenario
         self._folder = folder
         devices = scenario.devices()
-        self._fidelity = Fidelity({d.client for d in devices if d.resources and d.resources.cpus})
+        limited = {each.client for each in devices if each.resources and each.resources.cpus}
+        self._fidelity = Fidelity(limited, scenario.transport.plugin.reliable)
         self._records = Records(scenario.messages)
         self._transfers = transfers.Transfers(folder)
         self._clients = clients.Clients([device.group for device in devices], folder)

@@ -16,7 +16,7 @@ from testbed.core.events.learning import (
     RoundStarting,
     StaleUpdate,
 )
-from testbed.core.events.link import StartClock
+from testbed.core.events.link import Counts, LinkCounters, StartClock
 from testbed.core.events.run import ClientLost, Failed, RunEnded
 from testbed.core.events.transport import Arrived
 from testbed.results.files import read_csv, unguarded, write_csv
@@ -149,6 +149,15 @@ def test_air_bytes_stand_beside_wire_bytes(tmp_path):
     sent = [(row["gnb_air_bytes"], row["ue_air_bytes"]) for row in run.rows("rounds")]
     assert sent == [("140000", "140000")] * 2
     assert run.summary["uplink"]["air_bytes"] == run.summary["target"]["air_bytes"] == 280_000
+
+
+@pytest.mark.parametrize(("transport", "ok"), [("udp", False), ("fountain", True)])
+def test_overflow_that_nothing_repairs_fails_the_verdict(tmp_path, transport, ok):
+    counters = LinkCounters(Counts(100, 100_000, 0, 8, 92_000), Counts(), [], [])
+    scenario = draft(transport=transport).resolve()
+    verdict = recorded(tmp_path, [counters, RunEnded("completed")], scenario).summary["fidelity"]
+    assert verdict["ok"] == ok
+    assert ok or verdict["notes"][0].startswith("8.0% of the uplink overflowed")
 
 
 def test_an_update_is_unfinished_until_it_arrives_however_the_run_ends(tmp_path):
