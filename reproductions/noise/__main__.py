@@ -29,8 +29,14 @@ def main() -> None:
     for name in options.only:
         study, folder = STUDIES[name], options.out / name
         if not options.redraw:
+            untimed = {"compute": None}  # Nothing here measures time.
             testbed.sweep(
-                study.scenario, out=folder, jobs=options.jobs, run_reports=False, **study.grid
+                study.scenario,
+                untimed,
+                out=folder,
+                jobs=options.jobs,
+                run_reports=False,
+                **study.grid,
             )
         require_complete(folder)
         results += [Result(name, ""), *study.analyse(testbed.load(folder, "rounds"), figures)]

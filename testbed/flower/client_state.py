@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from flwr.app import ConfigRecord, Context
-from flwr.supercore.utils import get_flwr_home
 
+from testbed.flower.private import get_flwr_home
 from testbed.message.state import ClientState
 
 _KEY = "testbed.memory"

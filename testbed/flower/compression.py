@@ -6,11 +6,8 @@ from itertools import count
 from typing import Any
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, RecordDict
-from flwr.app.message.message import make_message
 from flwr.clientapp.typing import ClientAppCallable
-from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
-from flwr.supercore.run import Run
 from pydantic import ValidationError
 
 from testbed.core.delivery import Delivery
@@ -21,6 +18,7 @@ from testbed.core.settings import explain
 from testbed.flower.client_state import keep, recall
 from testbed.flower.messages import kind_of
 from testbed.flower.parcels import Splitter, join, request_parcel, split
+from testbed.flower.private import ErrorCode, Run, make_message
 from testbed.message.endpoints import ClientEndpoint, ServerEndpoint
 from testbed.message.parcel import Dropped, Outgoing, Parcel
 from testbed.message.settings import MessageSettings

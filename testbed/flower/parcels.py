@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
-from flwr.common.constant import MessageTypeLegacy
+from flwr.common import MessageTypeLegacy
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 

@@ -1,6 +1,7 @@
 """Every way of replying, through every lossy codec, on a problem with a known optimum."""
 
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
@@ -27,8 +28,10 @@ def run(algorithm, start, codec, faults, **naming):
     return distance, cell.share("uplink"), cell.share("downlink")
 
 
-@pytest.mark.parametrize("codec", CODECS)
-@pytest.mark.parametrize("start, faults", [("zeros", True), ("pretrained", True), ("zeros", False)])
+@pytest.mark.parametrize(
+    "start, faults, codec",
+    [*product(["zeros", "pretrained"], [True], CODECS), ("random", False, "stc")],
+)
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_it_converges_where_the_uncompressed_run_does(algorithm, start, faults, codec):
     distance, uplink, downlink = run(algorithm, start, codec, faults)

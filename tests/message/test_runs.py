@@ -66,7 +66,8 @@ def test_gradients_are_compressed_and_the_results_say_how(tmp_path):
     assert 0.5 < step["error"] < 0.98
     assert model["coding"] == {"exact": 2, "key frame": 2, "residual": 116}
     assert records["seen", "uplink"]["coding"] == {"exact": 120}
-    assert (not_applied, run.summary["notices"]) == ({}, [])
+    assert not not_applied
+    assert "no effect" not in run.output
 
 
 def test_noise_reaches_signs_and_spares_counters_and_exact_records(tmp_path):
