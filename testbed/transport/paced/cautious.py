@@ -27,6 +27,7 @@ _BUSY = 0.6  # Once this share of packets meets a queue, the pace grows only by 
 _FAIRNESS = 0.15  # Slots that each sender adds in a round, which evens out a cell.
 _LEAST_CUT = 0.2  # For a delay far over the target.
 _FEW_PACKETS = 3  # What any queue holds.
+_QUICK_SLOT = 0.001
 _LASTING = 6  # Readings that must stay high at a low pace, for a delay not to be a queue.
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2  # Its multiples spread any number of clients evenly.
 
@@ -48,6 +49,7 @@ class CautiousPacer(Pacer):
         self._recent: deque[Sighting] = deque()
         self._high_waits: deque[float] = deque(maxlen=_LASTING)
         self._pace_before_cuts = 0.0
+        self._halved_pace, self._halved_at = 0.0, -math.inf
 
     @property
     def rate(self) -> float:
@@ -178,6 +180,8 @@ class CautiousPacer(Pacer):
                 self._pace = max(self._pace, pace + self._is_shared * _FAIRNESS / cycle)
         elif served:
             cut = max((queue - target) / cycle, _LEAST_CUT * (1 - target / queue))
+            if seen.sent_at > self._halved_at:
+                self._halved_pace, self._halved_at = self._pace / 2, now
             self._cut(served, min(cut, 0.5), wait)
 
     def _served(self, seen: Sighting, span: float) -> float:
@@ -212,8 +216,13 @@ class CautiousPacer(Pacer):
     def _cut(self, served: float, share: float, wait: float) -> None:
         self._has_queued = True
         self._pace_before_cuts = self._pace_before_cuts or min(self._pace, served)
-        self._pace = min(self._pace, max(served * (1 - share), self._least_pace(wait) * 0.7))
-        is_full = self.losses.excess() > 2  # A queue that overflows stays level too.
+        is_full = self.losses.excess() > 2
+        least = 0.7 * self._least_pace(wait)
+        if not is_full and self._slot_time < _QUICK_SLOT:
+            # A stalled process looks like a slow link, so the pace only halves in a round trip.
+            least = max(least, self._halved_pace)
+        self._pace = min(self._pace, max(served * (1 - share), least))
+        # A queue that overflows stays level too.
         if is_full or served > max(self._pace_before_cuts / 3, self._least_pace(wait)):
             self._high_waits.clear()
             return
