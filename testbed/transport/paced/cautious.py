@@ -27,7 +27,7 @@ _BUSY = 0.6  # Once this share of packets meets a queue, the pace grows only by 
 _FAIRNESS = 0.15  # Slots that each sender adds in a round, which evens out a cell.
 _LEAST_CUT = 0.2  # For a delay far over the target.
 _FEW_PACKETS = 3  # What any queue holds.
-_QUICK_SLOT = 0.001
+_FAST = 1000  # Slots a second.
 _LASTING = 6  # Readings that must stay high at a low pace, for a delay not to be a queue.
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2  # Its multiples spread any number of clients evenly.
 
@@ -218,7 +218,7 @@ class CautiousPacer(Pacer):
         self._pace_before_cuts = self._pace_before_cuts or min(self._pace, served)
         is_full = self.losses.excess() > 2
         least = 0.7 * self._least_pace(wait)
-        if not is_full and self._slot_time < _QUICK_SLOT:
+        if not is_full and self._pace_before_cuts > _FAST:
             # A stalled process looks like a slow link, so the pace only halves in a round trip.
             least = max(least, self._halved_pace)
         self._pace = min(self._pace, max(served * (1 - share), least))
