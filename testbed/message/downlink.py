@@ -33,7 +33,7 @@ class Route:
 
     version: Version
     blocks: tuple[Block, ...]
-    """The last is the same for all who get this version."""
+    """The last can be shared with other clients."""
 
 
 @dataclass(eq=False)

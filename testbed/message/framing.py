@@ -54,7 +54,7 @@ class Label(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """A bit for each array of a residual that must not turn negative."""
     clipped: bool = False
     """It lay within the request's clipping norm of its reference, and must arrive within it."""
-    scale: float = 1.0
+    scale: float = 1  # A whole number takes one byte.
     """Of the decoded values."""
 
 

@@ -17,7 +17,7 @@ from testbed.message.downlink import Downlink, Route
 from testbed.message.effects import Effects
 from testbed.message.envelopes import NoiseDraw, Reply, Request
 from testbed.message.erasures import Concealer
-from testbed.message.framing import LAST_VALUE, Block, Frame, Mode
+from testbed.message.framing import LAST_VALUE, Block, Frame, Label, Mode
 from testbed.message.noise import NoisyChannel, add_noise
 from testbed.message.parcel import Dropped, Incoming, Outgoing, OutOfStep, Parcel
 from testbed.message.prediction import slot_of, use_slots
@@ -172,11 +172,11 @@ class ServerEndpoint(Endpoint):
         draws, noise_counts = self._draw_noise(exchange.round, parcels, slots)
         plain = plain_blocks(records)
 
-        streams: defaultdict[tuple[bool, tuple[int, ...]], list[int]] = defaultdict(list)
+        streams: defaultdict[tuple[bool, tuple[Label, ...]], list[int]] = defaultdict(list)
         for client in parcels:
             # Erasures are filled from the last value, so a client without one must get every byte.
             new = self._erasures and not self._clients[client].holds.keys() >= {*slots.values()}
-            streams[new, tuple(routes[r][client].version.number for r in records)].append(client)
+            streams[new, tuple(routes[r][client].blocks[-1].label for r in records)].append(client)
         for (new, _), clients in streams.items():
             blocks = [routes[r][clients[0]].blocks[-1].named(r) for r in records]
             blocks = [block.without_erasures() for block in blocks] if new else blocks

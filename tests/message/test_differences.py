@@ -192,6 +192,14 @@ def test_a_client_that_missed_a_few_rounds_rejoins_the_one_stream(missed, restar
     assert np.array_equal(given[0], given[3])
 
 
+def test_a_client_that_lacks_an_unchanged_record_gets_it_while_the_others_do_not():
+    cell, weights = Cell(2, codec="topk"), normal(0, 4000)
+    play(cell, weights, [0])
+    requests, given = play(cell, weights, [0, 1])
+    assert len(requests[0].shared) < 100
+    assert all(np.array_equal(each, weights) for each in given.values())
+
+
 def test_a_sampled_client_gets_one_residual_however_long_it_was_away():
     cell, weights = Cell(4, codec=COARSE), normal(0, 4000)
     play(cell, weights, range(4))
