@@ -80,6 +80,13 @@ def test_an_unbiased_codecs_error_does_not_grow_on_the_downlink():
     assert np.mean(np.square(seen - weights)) < 10 * 0.01**2
 
 
+@pytest.mark.parametrize("ratio", [0.01, 0.02])
+def test_signs_get_through_at_under_a_bit_each(ratio):
+    cell = Cell(CLIENTS, codec={"name": "nnc", "ratio": ratio})
+    assert federate(cell, ALGORITHMS["signs"]("zeros"), ROUNDS) < 0.05
+    assert cell.share("uplink") < ratio + 0.005
+
+
 def test_a_frozen_record_is_never_edited_and_is_sent_once():
     cell, algorithm, teachers = Cell(CLIENTS, codec="stc"), ALGORITHMS["teacher"]("random"), []
     train = algorithm.train
