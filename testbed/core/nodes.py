@@ -7,7 +7,11 @@ Direction = Literal["uplink", "downlink"]
 DIRECTIONS: tuple[Direction, ...] = ("uplink", "downlink")
 
 SERVER = -1
+EVERYONE = -2
+"""The destination of a packet that a node sends once to all its children."""
 MAX_CLIENTS = 1000
+IP_UDP_BYTES = 28
+"""The IPv4 and UDP headers of a datagram."""
 INTERFACE = "radio0"
 # Reserved for benchmarks (RFC 2544), so it never shadows a container's ordinary network.
 SUBNET = IPv4Network("198.18.0.0/16")

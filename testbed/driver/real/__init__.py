@@ -1,0 +1,1 @@
+"""The real clock: processes, sockets and shared memory."""

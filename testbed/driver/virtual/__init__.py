@@ -1,0 +1,1 @@
+"""The virtual clock: one event queue."""
