@@ -19,6 +19,7 @@ from pydantic import (
 from testbed.core.nodes import MAX_CLIENTS
 from testbed.core.plugins import Choice
 from testbed.core.settings import AnyCase, BadKey, Settings, explain
+from testbed.core.topology import Topology
 from testbed.core.units import Seconds
 from testbed.link.settings import Cell, ClientLink, Link, resolve
 from testbed.message.noise_settings import Noise
@@ -172,6 +173,10 @@ class Scenario(Settings):
             self.run_config,
             self.weighting,
         )
+
+    @cached_property
+    def topology(self) -> Topology:
+        return Topology.star(self.clients)
 
     @property
     def uses_stock_flower(self) -> bool:
