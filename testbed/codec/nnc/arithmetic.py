@@ -8,7 +8,7 @@ import numpy as np
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
-from testbed.codec.nnc.compiled import inner
+from testbed.core.compiler import inline
 
 Words = NDArray[np.uint32]
 Registers = tuple[u64, u64, u64]
@@ -36,7 +36,7 @@ def start_decoding(data: memoryview) -> tuple[Words, list[int]]:
     return words, [int.from_bytes(padded[:8]), _FULL_SPAN, 2]
 
 
-@inner
+@inline
 def narrow(
     words: Words, low: u64, start: u64, span: u64, position: u64, decoding: bool
 ) -> Registers:
@@ -63,7 +63,7 @@ def narrow(
     return low, span, position
 
 
-@inner
+@inline
 def code_bits(
     words: Words, low: u64, span: u64, position: u64, value: u64, count: u64, decoding: bool
 ) -> tuple[u64, u64, u64, u64]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from testbed.codec.base import Floats
-from testbed.codec.nnc.compiled import kernel
+from testbed.core.compiler import kernel
 
 Numbers = NDArray[np.float64]
 Measure = Literal["error", "bytes"]

@@ -5,7 +5,7 @@ from numpy import uint64 as u64
 from numpy.typing import NDArray
 
 from testbed.codec.base import Floats
-from testbed.codec.nnc.compiled import kernel
+from testbed.core.compiler import kernel
 
 _LARGEST = float(np.finfo(np.float32).max)
 

@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 from numpy import uint64 as u64
 
 from testbed.codec.base import Floats
-from testbed.codec.nnc.compiled import kernel
+from testbed.core.compiler import kernel
 
 _PANEL = 16  # Columns that are reflected together. They stay in the nearest cache.
 _ROWS_A_SUM = 4

@@ -10,15 +10,15 @@ from numpy import uint64 as u64
 from numpy.typing import NDArray
 
 from testbed.codec.base import Floats
-from testbed.codec.nnc.compiled import inner
 from testbed.codec.nnc.tables import DIRECT
 from testbed.codec.nnc.trellis import STATES, advance, state_before
+from testbed.core.compiler import inline
 
 _UNREACHED = f32(1e30)
 _ONE = u64(1)
 
 
-@inner
+@inline
 def round_band(
     values: Floats, price: f32, contexts: NDArray[np.uint16], bits: Floats, levels: Floats
 ) -> None:
@@ -30,7 +30,7 @@ def round_band(
         levels[at] = np.copysign(f32(level), values[at])
 
 
-@inner
+@inline
 def search_band(
     values: Floats,
     price: f32,
@@ -67,7 +67,7 @@ def search_band(
         levels[place] = np.copysign(f32(level), values[place])
 
 
-@inner
+@inline
 def _costs(
     size: f32, below: int, stride: f32, shift: f32, price: f32, bits: Floats, context: u64
 ) -> tuple[f32, f32, bool]:

@@ -13,10 +13,10 @@ from numpy import uint64 as u64
 from numpy.typing import NDArray
 
 from testbed.codec.base import Floats, Shape
-from testbed.codec.nnc.compiled import inner, kernel, seldom
 from testbed.codec.nnc.quantiser import round_band, search_band
 from testbed.codec.nnc.symbols import Code, code_levels
 from testbed.codec.nnc.tables import FLAGS, GROUP_SIZE, LARGEST, PLAIN, context_of, rebuild
+from testbed.core.compiler import inline, kernel, noinline
 
 BAND = 512
 """The trellis searches so many values at once or more, since each fresh start costs a bit."""
@@ -118,7 +118,7 @@ def code_sheet(
     return error
 
 
-@inner
+@inline
 def _code_row(
     line: Floats, row: int, expected: f32, style: Style, clues: Clues, code: Code, work: Work
 ) -> f32:
@@ -143,12 +143,12 @@ def _code_row(
     return all_sizes / all_weights
 
 
-@inner
+@inline
 def _first_context(style: Style) -> int:
     return style.group * GROUP_SIZE + (0 if style.trellis else PLAIN)
 
 
-@inner
+@inline
 def _add_hints(
     contexts: NDArray[np.uint16], hints: NDArray[np.uint8], start: int, stop: int
 ) -> None:
@@ -156,7 +156,7 @@ def _add_hints(
         contexts[at] += hints[at] * GROUP_SIZE
 
 
-@seldom
+@noinline
 def _learn_columns(line: Floats, mean: f32, frequencies: int, work: Work) -> None:
     """A column's factor is its frequency's times its channel's, and they average 1."""
     channels = u64(len(line) // frequencies)
@@ -182,7 +182,7 @@ def _learn_columns(line: Floats, mean: f32, frequencies: int, work: Work) -> Non
             factors[at] = sums[at] * share
 
 
-@seldom
+@noinline
 def _quantise_band(
     values: Floats,
     scale: f32,

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from testbed.codec.base import Floats
 from testbed.codec.nnc.arithmetic import Words, code_bits, narrow
-from testbed.codec.nnc.compiled import inner
 from testbed.codec.nnc.tables import DIRECT, LOOKUP_BITS, PRECISION, Tables, rebuild
 from testbed.codec.nnc.trellis import next_state
+from testbed.core.compiler import inline
 
 _ONE, _TWO = u64(1), u64(2)
 # A float's exponent and first bit of mantissa count half octaves. Less this, they are the symbol.
@@ -27,7 +27,7 @@ class Code(NamedTuple):
     decoding: bool
 
 
-@inner
+@inline
 def code_levels(
     levels: Floats, contexts: NDArray[np.uint16], start: int, stop: int, trellis: int, code: Code
 ) -> int:

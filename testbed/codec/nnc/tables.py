@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from testbed.codec.nnc.compiled import inner, seldom
+from testbed.core.compiler import inline, noinline
 
 # Magnitudes below DIRECT are symbols. Each octave above has two, followed by plain bits.
 DIRECT = 8
@@ -69,14 +69,14 @@ def fresh_tables() -> Tables:
     )
 
 
-@inner
+@inline
 def context_of(expected: np.float32) -> np.uint64:
     """The first of the contexts, within a group, for an expected magnitude."""
     scale = (int(np.float32(expected + _SCALE_OFFSET).view(np.int32)) >> 21) - _FIRST_SCALE
     return np.uint64(QUANTISERS * max(0, min(scale, SCALES - 1)))
 
 
-@seldom
+@noinline
 def rebuild(tables: Tables, context: np.uint64) -> None:
     counts, starts = tables.counts[context], tables.starts[context]
     prior = tables.prior[context % np.uint64(GROUP_SIZE)]

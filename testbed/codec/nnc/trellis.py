@@ -11,14 +11,14 @@ from numba import types
 from numba.extending import intrinsic
 from numpy import uint64 as u64
 
-from testbed.codec.nnc.compiled import inner
+from testbed.core.compiler import inline
 
 STATES = 64
 _FEEDBACK, _INPUT = 0o103, 0o24
 _ONE = u64(1)
 
 
-@inner
+@inline
 def next_state(state: u64, magnitude: u64) -> u64:
     return (state ^ (state & _ONE) * u64(_FEEDBACK) ^ (magnitude & _ONE) * u64(_INPUT)) >> _ONE
 
@@ -27,7 +27,7 @@ def _state_before(state: u64, parity: u64) -> u64:
     return state << _ONE ^ state // u64(STATES // 2) * u64(_FEEDBACK) ^ parity * u64(_INPUT)
 
 
-state_before = inner(_state_before)
+state_before = inline(_state_before)
 
 
 @intrinsic
