@@ -14,7 +14,7 @@ from testbed.codec import stream
 from testbed.codec.base import Context
 from testbed.codec.measure import relative_error
 from testbed.codec.nnc import basis
-from testbed.codec.nnc.coder import Encoder
+from testbed.codec.nnc.entropy import EntropyEncoder
 from tests.codec.updates import codec, error_of, low_rank, noise, round_trip, update
 from tests.support import public_data
 
@@ -78,7 +78,9 @@ def test_ratio_is_a_budget_for_the_whole_stream(ratio, arrays):
 
 @pytest.mark.parametrize("error", [0.2, 0.1])
 def test_the_step_of_a_layer_with_unused_inputs_is_found_in_one_pass(error):
-    with patch.object(Encoder, "finish", autospec=True, side_effect=Encoder.finish) as finish:
+    with patch.object(
+        EntropyEncoder, "finish", autospec=True, side_effect=EntropyEncoder.finish
+    ) as finish:
         size_of({"w": noise(0, 128, 784) * (noise(1, 784) > 0)}, error=error)
     assert finish.call_count == 1
 

@@ -1,8 +1,8 @@
-"""Finding a basis that gathers a sheet's energy in its first rows.
+"""Finding a basis that gathers a tile's energy in its first rows.
 
-The leading eigenvectors are sent coarsely, as the directions of Householder mirrors. Mirrors are
+The leading eigenvectors are sent coarsely, as the directions of Householder reflectors. These are
 orthonormal however coarse they are, so the error in the coefficients is the final error, and the
-k-th takes k fewer numbers. Sheets with like eigenvectors, such as a query and a key, share a basis.
+k-th takes k fewer numbers. Tiles with like eigenvectors, such as a query and a key, share a basis.
 """
 
 import threading
@@ -17,11 +17,11 @@ from threadpoolctl import ThreadpoolController
 
 from testbed.codec.base import Floats
 
-MOST_MIRRORS = 128
+MOST_REFLECTORS = 128
 LOOK_BACK = 3
-"""A sheet may share the basis of one of so many matrices before it."""
+"""A tile may share the basis of one of so many matrices before it."""
 _ALIKE = 0.5
-_WORTH_A_MIRROR = 1.9  # Times the quantiser's noise, or the power of the weaker components.
+_WORTH_A_REFLECTOR = 1.9  # Times the quantiser's noise, or the power of the weaker components.
 _COARSENESS = 1.3
 _FULL_SOLVE = 192  # Above this side, only the leading eigenvectors are sought.
 _POOLS = ThreadpoolController().select(user_api="blas")
@@ -37,7 +37,7 @@ def on_one_thread() -> Iterator[None]:
 
 @dataclass
 class Family:
-    """Sheets that share a basis, by their indexes, and the sum of their Gram matrices."""
+    """Tiles that share a basis, by their indexes, and the sum of their Gram matrices."""
 
     members: list[int]
     gram: NDArray[np.float64]
@@ -68,31 +68,31 @@ class Family:
         self.gram = np.empty((0, 0))
 
     def directions(self, noise: float) -> Floats:
-        """The mirrors that pay for themselves when `noise` is the squared error of a value.
+        """The reflectors that pay for themselves when `noise` is the squared error of a value.
 
         Each is scaled so that its own squared error should be 1 a value.
         """
         side, columns = len(self.energies), self.columns
         used = np.arange(side)
         tails = self.energies[::-1].cumsum()[::-1] / ((side - used) * (columns - used))
-        pays = self.energies > (side + columns) * _WORTH_A_MIRROR * np.maximum(noise, tails)
-        rank = min(int(np.argmin(pays)), MOST_MIRRORS)
+        pays = self.energies > (side + columns) * _WORTH_A_REFLECTOR * np.maximum(noise, tails)
+        rank = min(int(np.argmin(pays)), MOST_REFLECTORS)
         if not rank:
             return np.empty((0, side), np.float32)
         factored, weights, _, _ = lapack.sgeqrf(self.vectors[:, :rank])
         directions = np.triu(factored.T, 1) * -weights[:, None]
         np.fill_diagonal(directions, 1 - weights)
-        # What a coarse mirror misses lands among the other rows, and need only be as weak as they.
+        # What a coarse reflector misses lands in the other rows, and need only be as weak as they.
         floor = max(noise, self.energies[rank:].mean() / columns)
         scales = np.sqrt(self.energies[:rank] / floor) / _COARSENESS
         return np.ascontiguousarray(directions * scales[:, None], np.float32)
 
 
-def find_families(sheets: dict[int, tuple[Floats, float]]) -> list[Family]:
-    """From each matrix sheet's index to its values, and the weight of their squares."""
+def find_families(tiles: dict[int, tuple[Floats, float]]) -> list[Family]:
+    """From each matrix tile's index to its values, and the weight of their squares."""
     families: list[Family] = []
     recent: list[Family] = []
-    for index, (values, weight) in sheets.items():
+    for index, (values, weight) in tiles.items():
         gram = (values @ values.T).astype(np.float64) * weight
         likeness = [family.likeness(gram) for family in recent]
         if likeness and max(likeness) > _ALIKE:
@@ -116,7 +116,7 @@ def _off_diagonal_dot(first: NDArray[np.float64], second: NDArray[np.float64]) -
 
 def _leading_eigenvectors(gram: Floats) -> tuple[Floats, Floats]:
     """By subspace iteration from the strongest columns; weakest first, as LAPACK gives them."""
-    space = gram[:, np.argsort(-gram.diagonal())[: MOST_MIRRORS + 16]]
+    space = gram[:, np.argsort(-gram.diagonal())[: MOST_REFLECTORS + 16]]
     for _ in range(2):
         space = qr(gram @ space, mode="economic", check_finite=False)[0]
     values, turn, _ = lapack.ssyevd(space.T @ gram @ space)

@@ -1,4 +1,4 @@
-"""Arrays into a message: prune and fold, lay out as sheets, transform, choose steps, and code."""
+"""Arrays into a message: prune and fold, lay out as tiles, transform, choose steps, and code."""
 
 import math
 from bisect import bisect
@@ -9,23 +9,22 @@ import numpy as np
 from testbed.codec.base import Coded, Context, Floats
 from testbed.codec.nnc import policy
 from testbed.codec.nnc.basis import Family, find_families, on_one_thread
-from testbed.codec.nnc.coder import Encoder, write_numbers
-from testbed.codec.nnc.control import Attempt, Course, Goal, allocate, limit_of, search
-from testbed.codec.nnc.folding import fold
-from testbed.codec.nnc.forecast import Forecast, Numbers, split_if_uneven
+from testbed.codec.nnc.entropy import EntropyEncoder, write_numbers
+from testbed.codec.nnc.householder import Basis
 from testbed.codec.nnc.linear import energies_of, rescale
-from testbed.codec.nnc.mirrors import Basis
 from testbed.codec.nnc.options import NncOptions
-from testbed.codec.nnc.pruning import binarise, prune
-from testbed.codec.nnc.rows import Style
-from testbed.codec.nnc.syntax import Plan, Tools, step_index, step_size
+from testbed.codec.nnc.preprocessing import binarise, fold, prune
+from testbed.codec.nnc.rate_control import Attempt, Goal, RateControl, allocate, limit_of, search
+from testbed.codec.nnc.rate_distortion import Numbers, RdModel, split_if_uneven
+from testbed.codec.nnc.rows import Mode
+from testbed.codec.nnc.syntax import TileLayout, Tools, step_index, step_size
 from testbed.codec.nnc.tables import LARGEST
 
 # Without the trellis and with it, in squared steps: the error that a bit is worth, and the error
 # that a value then has.
 _PRICE = [0.14, 0.29]
 _NOISE = [0.095, 0.2]
-_FINEST_OCTAVE = 100  # Of a step, below its sheet's unit. float32 must hold its inverse.
+_FINEST_OCTAVE = 100  # Of a step, below its tile's unit. float32 must hold its inverse.
 
 
 def encode(arrays: Mapping[str, Floats], options: NncOptions, context: Context) -> Coded:
@@ -38,10 +37,10 @@ def encode(arrays: Mapping[str, Floats], options: NncOptions, context: Context) 
         arrays = {name: prune(array, options.sparsity, factor) for name, array in arrays.items()}
     if options.bitdepth == 1:
         arrays = {name: binarise(array) for name, array in arrays.items()}
-    return _Message(arrays, options, context).code()
+    return _MessageEncoder(arrays, options, context).code()
 
 
-class _Message:
+class _MessageEncoder:
     def __init__(self, arrays: Mapping[str, Floats], options: NncOptions, context: Context) -> None:
         trellis = options.use_dq and not options.bitdepth
         self._tools = Tools(
@@ -52,20 +51,20 @@ class _Message:
             | Tools.HDSP * options.hdsp
             | Tools.ACTIVATIONS * (context.kind == "transient")
         )
-        self._plan = Plan(
+        self._layout = TileLayout(
             {name: array.shape for name, array in arrays.items()}, self._tools, context.history
         )
-        self._goal = policy.goal_of(options, context, self._plan)
-        self._bounds = policy.bounds_of(options, arrays, context, self._plan)
+        self._goal = policy.goal_of(options, context, self._layout)
+        self._bounds = policy.bounds_of(options, arrays, context, self._layout)
         self._noise = _NOISE[trellis]
-        self._encoder = Encoder([sheet.shape for sheet in self._plan.sheets])
+        self._encoder = EntropyEncoder([tile.shape for tile in self._layout.tiles])
         self._numbers = [int(self._tools)]
         self._values: list[Floats] = []
         self._units: list[float] = []
-        for name, form in self._plan.forms.items():
+        for name, tiling in self._layout.tilings.items():
             values, unit = _in_safe_range(arrays[name])
-            self._values += form.to_sheets(values)
-            self._units += [unit] * len(form.sheets)
+            self._values += tiling.to_tiles(values)
+            self._units += [unit] * len(tiling.tiles)
         self._sizes = np.array([values.size for values in self._values])
 
     def code(self) -> Coded:
@@ -79,28 +78,28 @@ class _Message:
         bounds = self._bounds._replace(lowest=np.maximum(self._bounds.lowest, finest))
         self._encoder.mark()
         if self._goal:
-            for index, sheet in enumerate(self._plan.sheets):
-                if sheet.may_have_basis and sheet.style.frequencies == 1:
+            for index, tile in enumerate(self._layout.tiles):
+                if tile.may_have_basis and tile.mode.frequencies == 1:
                     parts[index] = split_if_uneven(parts[index], self._values[index])
-            forecast = Forecast(parts, self._sizes, self._noise)
+            model = RdModel(parts, self._sizes, self._noise)
             # Vectors keep the common step, which costs a bit to name where a shift costs a byte.
-            steerable = np.array([sheet.is_matrix for sheet in self._plan.sheets])
+            steerable = np.array([tile.is_matrix for tile in self._layout.tiles])
             overhead = self._encoder.size() + len(parts)
-            goal = self._goal.settled(forecast, bounds, overhead)
-            attempt = search(self._try, forecast, bounds, goal, steerable, overhead)
+            goal = self._goal.settled(model, bounds, overhead)
+            attempt = search(self._try, model, bounds, goal, steerable, overhead)
         else:
-            attempt = self._try(Course(bounds.lowest))
+            attempt = self._try(RateControl(bounds.lowest))
         self._values.clear()
-        return Coded(attempt.data, self._plan.reconstruct(attempt.levels, attempt.steps))
+        return Coded(attempt.data, self._layout.reconstruct(attempt.levels, attempt.steps))
 
-    def _price(self, style: Style) -> float:
+    def _price(self, mode: Mode) -> float:
         """A fixed step without the trellis is plain uniform quantisation, which ignores bits."""
-        return _PRICE[style.trellis] if style.trellis or self._goal else 0.0
+        return _PRICE[mode.trellis] if mode.trellis or self._goal else 0.0
 
     def _energies(self, index: int) -> Numbers:
         """Of each frequency of each row."""
-        sheet = self._plan.sheets[index]
-        parts = sheet.shape[0] * sheet.style.frequencies
+        tile = self._layout.tiles[index]
+        parts = tile.shape[0] * tile.mode.frequencies
         return energies_of(self._values[index], parts) * self._units[index] ** 2
 
     def _first_steps(self, families: list[Family]) -> Numbers:
@@ -112,16 +111,16 @@ class _Message:
             shares = family.energies / family.energies.sum()
             for index in family.members:
                 parts[index] = shares * parts[index].sum()
-        forecast = Forecast(parts, self._sizes, self._noise)
-        goal = self._goal.settled(forecast, self._bounds, overhead=0)
-        common, bounds = allocate(forecast, self._bounds, goal, limit_of(goal, forecast))
+        model = RdModel(parts, self._sizes, self._noise)
+        goal = self._goal.settled(model, self._bounds, overhead=0)
+        common, bounds = allocate(model, self._bounds, goal, limit_of(goal, model))
         return bounds.steps(common)
 
     @on_one_thread()
     def _transform(self) -> None:
         """Finds the bases, writes them, and applies them."""
-        sheets = self._plan.sheets
-        matrices = [index for index, sheet in enumerate(sheets) if sheet.may_have_basis]
+        tiles = self._layout.tiles
+        matrices = [index for index, tile in enumerate(tiles) if tile.may_have_basis]
         if not matrices:
             return
         families = find_families({i: (self._values[i], self._units[i] ** 2) for i in matrices})
@@ -134,22 +133,22 @@ class _Message:
             for index in family.members[1:]:
                 links[index] = [bisect(starts, index) - number]
             if len(directions):
-                step, style = self._noise**-0.5, self._plan.basis_style
-                basis = Basis(self._encoder.write(directions, step, self._price(style), style)[0])
+                step, mode = self._noise**-0.5, self._layout.basis_mode
+                basis = Basis(self._encoder.write(directions, step, self._price(mode), mode)[0])
                 for index in family.members:
-                    sheets[index].basis = basis
+                    tiles[index].basis = basis
                     basis.apply(self._values[index])
         self._numbers += [number for index in matrices for number in links[index]]
 
-    def _try(self, course: Course) -> Attempt:
+    def _try(self, control: RateControl) -> Attempt:
         self._encoder.rewind()
         by_bytes = isinstance(self._goal, Goal) and self._goal.measure == "bytes"
         levels, steps, totals, start = [], [], [0.0], self._encoder.size()
-        for index, (sheet, values) in enumerate(zip(self._plan.sheets, self._values, strict=True)):
-            steps.append(step_index(course.step(index, totals[-1])))
-            step, price = step_size(steps[-1]), self._price(sheet.style)
+        for index, (tile, values) in enumerate(zip(self._layout.tiles, self._values, strict=True)):
+            steps.append(step_index(control.step(index, totals[-1])))
+            step, price = step_size(steps[-1]), self._price(tile.mode)
             chosen, error = self._encoder.write(
-                values, step / self._units[index], price, sheet.style, sheet.clues
+                values, step / self._units[index], price, tile.mode, tile.priors
             )
             levels.append(chosen)
             totals.append(

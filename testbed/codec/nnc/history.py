@@ -1,4 +1,4 @@
-"""What earlier updates, which both ends hold, tell about a sheet at no cost in bytes."""
+"""What earlier updates, which both ends hold, tell about a tile at no cost in bytes."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from testbed.codec.base import Arrays, Floats
 from testbed.codec.nnc.linear import energies_of, rescale
-from testbed.codec.nnc.sheets import Form
+from testbed.codec.nnc.tiles import Tiling
 
 # All in times the mean square.
 _FREQUENCY_FLOOR, _CHANNEL_FLOOR = 0.03, 0.3  # What was never sent may still matter.
@@ -17,9 +17,9 @@ _SIGNIFICANT, _LARGE = 1e-6, 2.0  # Below the first, a value is the rounding of 
 
 
 @dataclass(frozen=True)
-class Past:
+class History:
     squares: list[Floats]
-    """Of the sheet's values in each earlier update, the newest first, with a mean of 1."""
+    """Of the tile's values in each earlier update, the newest first, with a mean of 1."""
 
     def profile(self, frequencies: int) -> tuple[Floats, Floats]:
         """The mean square of each frequency and of each channel, raised off zero."""
@@ -45,19 +45,19 @@ class Past:
         return hints
 
 
-def recall(name: str, form: Form, history: Sequence[Arrays]) -> list[Past | None]:
-    """For each sheet of an array. An earlier update that is unusable for it is passed over."""
-    found: list[list[Floats]] = [[] for _ in form.sheets]
+def history_of(name: str, tiling: Tiling, history: Sequence[Arrays]) -> list[History | None]:
+    """For each tile of an array. An earlier update that is unusable for it is passed over."""
+    found: list[list[Floats]] = [[] for _ in tiling.tiles]
     for arrays in history:
-        if name not in arrays or arrays[name].shape != form.shape:
+        if name not in arrays or arrays[name].shape != tiling.shape:
             continue
         array = arrays[name]
         if array.dtype != np.float32:
             with np.errstate(over="ignore"):
                 array = array.astype(np.float32)
-        for squares, values in zip(found, form.to_sheets(array), strict=True):
+        for squares, values in zip(found, tiling.to_tiles(array), strict=True):
             energy = float(energies_of(values)[0])
             if 0 < energy < np.inf:
                 rescale(values.reshape(-1), math.sqrt(values.size / energy))
                 squares.append(np.square(values, out=values))
-    return [Past(squares) if squares else None for squares in found]
+    return [History(squares) if squares else None for squares in found]

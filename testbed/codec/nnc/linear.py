@@ -1,4 +1,4 @@
-"""Sums and products of sheets. They avoid BLAS, whose results differ with machine and threads."""
+"""Sums and products of tiles. They avoid BLAS, whose results differ with machine and threads."""
 
 import numpy as np
 from numpy import uint64 as u64

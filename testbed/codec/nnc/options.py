@@ -23,7 +23,7 @@ class NncOptions(Settings):
     default_ratio: Annotated[Fraction, Field(gt=0)] = 0.017
     """Within that range, each message gets the error that takes about this share of its bytes."""
     default_one_use_error: Error = 0.01
-    """If no option sets the step: `error` for files and activations, which no round mends."""
+    """If no option sets the step: `error` for files and activations, which no round corrects."""
     nonweight_qp: Qp | None = None
     """A fixed step for vectors, such as biases; -75 if `qp` is set."""
     opt_qp: bool = False

@@ -1,4 +1,4 @@
-"""What the options and the kind of message ask of each sheet's step."""
+"""What the options and the kind of message ask of each tile's step."""
 
 import math
 from collections.abc import Mapping
@@ -6,16 +6,16 @@ from collections.abc import Mapping
 import numpy as np
 
 from testbed.codec.base import Context, Floats
-from testbed.codec.nnc.control import ErrorRange, Goal
-from testbed.codec.nnc.forecast import Bounds
 from testbed.codec.nnc.options import NncOptions
-from testbed.codec.nnc.syntax import STEPS_AN_OCTAVE, Plan, step_index, step_size
+from testbed.codec.nnc.rate_control import ErrorRange, Goal
+from testbed.codec.nnc.rate_distortion import Bounds
+from testbed.codec.nnc.syntax import STEPS_AN_OCTAVE, TileLayout, step_index, step_size
 
 _NONWEIGHT_QP = -75
 _BATCH_NORM_EPSILON = 1e-5
 _VARIANCE_STEPS = 8
 _MOST_CHANNELS = 4096
-_LEAST_BYTES_A_SHEET = 4
+_LEAST_BYTES_A_TILE = 4
 _A_PACKET = 1000  # Bytes. Less than this is not worth any error.
 
 
@@ -25,11 +25,11 @@ def for_a_model(options: NncOptions, context: Context) -> NncOptions:
     return NncOptions(error=error, use_dq=options.use_dq, transform=options.transform)
 
 
-def goal_of(options: NncOptions, context: Context, plan: Plan) -> Goal | ErrorRange | None:
+def goal_of(options: NncOptions, context: Context, layout: TileLayout) -> Goal | ErrorRange | None:
     """None if the options fix the steps."""
     if options.ratio:
         budget = options.ratio * context.raw_bytes
-        least = max(budget / 4, _LEAST_BYTES_A_SHEET * (len(plan.sheets) + 2))
+        least = max(budget / 4, _LEAST_BYTES_A_TILE * (len(layout.tiles) + 2))
         return Goal("bytes", max(budget - context.head_bytes, least))
     if options.fixes_steps:
         return None
@@ -42,16 +42,16 @@ def goal_of(options: NncOptions, context: Context, plan: Plan) -> Goal | ErrorRa
 
 
 def bounds_of(
-    options: NncOptions, arrays: Mapping[str, Floats], context: Context, plan: Plan
+    options: NncOptions, arrays: Mapping[str, Floats], context: Context, layout: TileLayout
 ) -> Bounds:
-    offsets = np.zeros(len(plan.sheets))
+    offsets = np.zeros(len(layout.tiles))
     lowest, highest = offsets - np.inf, offsets + np.inf
     largest = max(array.size for array in arrays.values())
     vector_qp = options.nonweight_qp
     if vector_qp is None and options.qp is not None:
         vector_qp = _NONWEIGHT_QP
-    for index, sheet in enumerate(plan.sheets):
-        array = arrays[sheet.name]
+    for index, tile in enumerate(layout.tiles):
+        array = arrays[tile.name]
         qp = options.qp if array.ndim > 1 else vector_qp
         if options.opt_qp and array.ndim > 1:
             # One QP finer for each quartering of the size, up to two octaves.
@@ -65,7 +65,7 @@ def bounds_of(
         elif (
             array.ndim == 1 and array.size <= _MOST_CHANNELS and (context.base or not options.ratio)
         ):
-            highest[index] = _step_of_variances(array, context.base.get(sheet.name))
+            highest[index] = _step_of_variances(array, context.base.get(tile.name))
     return Bounds(offsets, lowest, highest)
 
 

@@ -1,4 +1,4 @@
-"""Choosing levels by squared error plus a price for each bit.
+"""Choosing levels by squared error plus a price for each bit, the Lagrange multiplier.
 
 With the trellis, even states offer the even levels, and odd states the odd levels and zero. The
 parity of each coded magnitude picks the next state, and Viterbi's search finds the cheapest path.

@@ -1,4 +1,4 @@
-"""A sheet through the quantiser and the coder, row by row, in either direction.
+"""A tile through the quantiser and the coder, row by row, in either direction.
 
 A value's expected magnitude, which is its context, is its column's factor times its row's level.
 The factors come from the rows above, and the level from the row so far and those above it.
@@ -22,7 +22,7 @@ BAND = 512
 """The trellis searches so many values at once or more, since each fresh start costs a bit."""
 
 _RUN = 8  # Values between two updates of the row's level.
-_FADE = f32(0.9)  # What is left of the row's earlier runs after each.
+_DECAY = f32(0.9)  # What is left of the row's earlier runs after each.
 _FIRST_LEVEL, _LEAST_LEVEL = f32(1.5), f32(0.005)
 _LEVEL_PACE = f32(0.8)  # The share of a row in the level expected of the next.
 # How many values the expected level counts for, and how many rows the starting factors.
@@ -32,7 +32,7 @@ _TRUST_IN_CHANNELS, _TRUST_IN_FREQUENCIES = f32(6), f32(0.15)
 _SKIPPED_MEAN, _SKIPPED_PEAK = f32(1.0), f32(15)
 
 
-class Style(NamedTuple):
+class Mode(NamedTuple):
     group: int
     trellis: int
     row_skipping: bool
@@ -42,8 +42,8 @@ class Style(NamedTuple):
     """The columns fall into so many equal parts, each with the same channels in the same order."""
 
 
-class Clues(NamedTuple):
-    """What is known of a sheet before it is coded. Each may be empty."""
+class Priors(NamedTuple):
+    """Context priors: what is known of a tile before it is coded. Each may be empty."""
 
     frequencies: Floats
     channels: Floats
@@ -51,7 +51,7 @@ class Clues(NamedTuple):
     hints: NDArray[np.uint8]
 
 
-NO_CLUES = Clues(np.empty(0, f32), np.empty(0, f32), np.empty((0, 0), np.uint8))
+NO_PRIORS = Priors(np.empty(0, f32), np.empty(0, f32), np.empty((0, 0), np.uint8))
 
 
 class Work(NamedTuple):
@@ -75,13 +75,13 @@ def work_for(shapes: Sequence[Shape]) -> Work:
 
 
 @kernel
-def code_sheet(
+def code_tile(
     values: Floats,
     scale: float,
     price: float,
     levels: Floats,
-    style: Style,
-    clues: Clues,
+    mode: Mode,
+    priors: Priors,
     code: Code,
     work: Work,
 ) -> float:
@@ -90,40 +90,40 @@ def code_sheet(
     When decoding, it only fills `levels`. `price` is the squared error that a bit is worth.
     """
     rows, columns = levels.shape
-    for channel in range(columns // style.frequencies):
-        factor = clues.channels[channel] if len(clues.channels) else f32(1)
+    for channel in range(columns // mode.frequencies):
+        factor = priors.channels[channel] if len(priors.channels) else f32(1)
         work.channel_sums[channel] = _TRUST_IN_CHANNELS * factor
-    for frequency in range(style.frequencies):
-        factor = clues.frequencies[frequency] if len(clues.frequencies) else f32(1)
+    for frequency in range(mode.frequencies):
+        factor = priors.frequencies[frequency] if len(priors.frequencies) else f32(1)
         work.frequency_sums[frequency] = _TRUST_IN_FREQUENCIES * factor
-    _learn_columns(levels[0], f32(0), style.frequencies, work)
+    _learn_columns(levels[0], f32(0), mode.frequencies, work)
     expected, was_skipped, quantised, error = _FIRST_LEVEL, False, 0, 0.0
     for row in range(rows):
         if row == quantised and not code.decoding:
             quantised, band_error = _quantise_band(
-                values, f32(scale), f32(price), levels, row, style, clues, code, work
+                values, f32(scale), f32(price), levels, row, mode, priors, code, work
             )
             error += band_error
-        if style.row_skipping:
+        if mode.row_skipping:
             chance = f32(0.9 if was_skipped else 0.3 if expected < 0.15 or not row else 0.01)
             work.contexts[0] = FLAGS * GROUP_SIZE + PLAIN + context_of(chance)
             code_levels(work.skipped[row:], work.contexts, 0, 1, 0, code)
             was_skipped = work.skipped[row] != 0
             if was_skipped:
                 continue
-        level = _code_row(levels[row], row, expected, style, clues, code, work)
+        level = _code_row(levels[row], row, expected, mode, priors, code, work)
         expected = max(expected + (level - expected) * _LEVEL_PACE if row else level, _LEAST_LEVEL)
         if row < rows - 1:
-            _learn_columns(levels[row], level, style.frequencies, work)
+            _learn_columns(levels[row], level, mode.frequencies, work)
     return error
 
 
 @inline
 def _code_row(
-    line: Floats, row: int, expected: f32, style: Style, clues: Clues, code: Code, work: Work
+    line: Floats, row: int, expected: f32, mode: Mode, priors: Priors, code: Code, work: Work
 ) -> f32:
     """Returns the level that the row turned out to have."""
-    first_context, start = _first_context(style), row if style.triangular else 0
+    first_context, start = _first_context(mode), row if mode.triangular else 0
     trust = (_TRUST_IN_LEVEL if row else _TRUST_IN_FIRST_LEVEL) * (f32(1) + f32(0.5) / expected)
     sizes, weights = trust * expected, trust
     all_sizes, all_weights = f32(0), f32(0)
@@ -133,19 +133,19 @@ def _code_row(
         for at in range(u64(start), u64(stop)):
             work.contexts[at] = first_context + context_of(level * work.factors[at])
             weight += work.factors[at]
-        if len(clues.hints):
-            _add_hints(work.contexts, clues.hints[row], start, stop)
-        size = f32(code_levels(line, work.contexts, start, stop, style.trellis, code))
-        # The small term keeps a long run of zeros from fading into slow denormal numbers.
-        sizes, weights = sizes * _FADE + size + f32(1e-3), weights * _FADE + weight
+        if len(priors.hints):
+            _add_hints(work.contexts, priors.hints[row], start, stop)
+        size = f32(code_levels(line, work.contexts, start, stop, mode.trellis, code))
+        # The small term keeps a long run of zeros from decaying into slow denormal numbers.
+        sizes, weights = sizes * _DECAY + size + f32(1e-3), weights * _DECAY + weight
         all_sizes, all_weights = all_sizes + size, all_weights + weight
         start = stop
     return all_sizes / all_weights
 
 
 @inline
-def _first_context(style: Style) -> int:
-    return style.group * GROUP_SIZE + (0 if style.trellis else PLAIN)
+def _first_context(mode: Mode) -> int:
+    return mode.group * GROUP_SIZE + (0 if mode.trellis else PLAIN)
 
 
 @inline
@@ -189,8 +189,8 @@ def _quantise_band(
     price: f32,
     levels: Floats,
     first_row: int,
-    style: Style,
-    clues: Clues,
+    mode: Mode,
+    priors: Priors,
     code: Code,
     work: Work,
 ) -> tuple[int, float]:
@@ -199,11 +199,11 @@ def _quantise_band(
     The true contexts depend on the levels, so bits are priced in contexts guessed from the values.
     """
     rows, columns = levels.shape
-    first_context, tables = _first_context(style), code.tables
-    dead_zone = f32(1 if style.trellis else 0.6)
+    first_context, tables = _first_context(mode), code.tables
+    dead_zone = f32(1 if mode.trellis else 0.6)
     row, filled, error = first_row, 0, 0.0
     while row < rows and filled < BAND:
-        start = row if style.triangular else 0
+        start = row if mode.triangular else 0
         line, factors = values[row, start:], work.factors[start:]
         band, contexts = work.band[filled:], work.contexts[filled:]
         sizes, weights, energy, peak = f32(0), f32(0), f32(0), f32(0)
@@ -213,7 +213,7 @@ def _quantise_band(
             sizes += size * f32(size > dead_zone)
             weights, energy, peak = weights + factors[at], energy + size * size, max(peak, size)
         # Noise this weak, with no value that stands out, saves less error than its bits cost.
-        skip = style.row_skipping and (
+        skip = mode.row_skipping and (
             peak <= 0.5
             or (
                 energy < _SKIPPED_MEAN * price * (columns - start)
@@ -226,18 +226,18 @@ def _quantise_band(
         else:
             for at in range(u64(columns - start)):
                 contexts[at] = first_context + context_of(sizes / weights * factors[at])
-            if len(clues.hints):
-                _add_hints(contexts, clues.hints[row], 0, columns)
+            if len(priors.hints):
+                _add_hints(contexts, priors.hints[row], 0, columns)
             filled += columns - start
         row += 1
 
     for at in range(u64(filled)):
         context = u64(work.contexts[at])
-        for quantiser in range(context, context + u64(1 + style.trellis)):
+        for quantiser in range(context, context + u64(1 + mode.trellis)):
             if not tables.starts[quantiser, 1]:
                 rebuild(tables, u64(quantiser))
     band, chosen = work.band[:filled], work.chosen
-    if style.trellis:
+    if mode.trellis:
         state = code.registers[3]
         search_band(
             band, price, work.contexts, tables.bits, chosen, state, work.scores, work.parities
@@ -248,7 +248,7 @@ def _quantise_band(
     taken = u64(0)
     for kept in range(first_row, row):
         if not work.skipped[kept]:
-            for column in range(u64(kept if style.triangular else 0), u64(columns)):
+            for column in range(u64(kept if mode.triangular else 0), u64(columns)):
                 levels[kept, column] = chosen[taken]
                 error += (band[taken] - chosen[taken]) ** 2
                 taken += u64(1)

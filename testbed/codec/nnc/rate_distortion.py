@@ -1,4 +1,4 @@
-"""What a step will cost a sheet in error and in bytes, if its values are bell-shaped.
+"""The rate-distortion (RD) model: what a step costs a tile of bell-shaped values.
 
 Steps are base-2 logarithms here.
 """
@@ -28,12 +28,12 @@ _CURVES = {
     "error": np.interp(_GRID, _OCTAVES, _ERROR) * np.exp2(np.minimum(-_GRID, 0)),
     "bytes": np.interp(_GRID, _OCTAVES, _BITS) / 8,
 }
-_LEAST = {"error": 0.0, "bytes": 1.5}  # For a sheet.
+_LEAST = {"error": 0.0, "bytes": 1.5}  # For a tile.
 _UNEVEN = 0.25  # The curves fail if the weaker half of the columns has less of the energy.
 
 
 class Bounds(NamedTuple):
-    """A sheet's step is the common one plus its offset, kept between these. The lowest wins."""
+    """A tile's step is the common one plus its offset, kept between these. The lowest wins."""
 
     offsets: Numbers
     lowest: Numbers
@@ -43,29 +43,29 @@ class Bounds(NamedTuple):
         return np.maximum(np.minimum(common + self.offsets, self.highest), self.lowest)
 
 
-class _Model(NamedTuple):
-    """Of one measure."""
+class _Curve(NamedTuple):
+    """The model of one measure."""
 
     curve: Numbers
     octaves: Numbers
     amounts: Numbers
-    """These two have a number for each part of a sheet."""
+    """These two have a number for each part of a tile."""
     stops: NDArray[np.int64]
-    """Where each sheet's parts end."""
+    """Where each tile's parts end."""
     least: float
     corrections: Numbers
 
 
-class Forecast:
+class RdModel:
     def __init__(self, parts: Sequence[Numbers], sizes: NDArray[np.int64], noise: float) -> None:
-        """`parts`: the energies of equal parts of each sheet. `noise`: the error of a step of 1."""
+        """`parts`: the energies of equal parts of each tile. `noise`: the error of a step of 1."""
         counts = np.array([len(energies) for energies in parts])
         energies = np.maximum(np.concatenate(parts), 1e-120)
         widths = np.repeat(sizes / counts, counts)
         stops, octaves = counts.cumsum(), np.log2(energies / widths / noise)
         amounts = {"error": energies, "bytes": widths}
         self._models = {
-            measure: _Model(
+            measure: _Curve(
                 curve, octaves, amounts[measure], stops, _LEAST[measure], np.ones(len(parts))
             )
             for measure, curve in _CURVES.items()
@@ -77,7 +77,7 @@ class Forecast:
         self._keeps_all, self._keeps_nothing = faintest / 2 - 30, octaves.max() / 2 + 4
 
     def of(self, measure: Measure, steps: Numbers) -> Numbers:
-        """For each sheet."""
+        """For each tile."""
         totals = np.empty(len(steps))
         _add_up(self._models[measure], steps, totals)
         return totals
@@ -86,43 +86,43 @@ class Forecast:
         self._models[measure].corrections[:] *= np.clip(seen / self.of(measure, steps), 0.1, 10)
 
     def steps_for(self, errors: Numbers) -> Numbers:
-        """The step of each sheet that gives it that squared error."""
+        """The step of each tile that gives it that squared error."""
         steps = np.log2(errors / self.sizes / self._noise) / 2 - 2
         for stride in (4, 2, 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16):
             steps += stride * (self.of("error", steps + stride) <= errors)
         return steps
 
     def common_step(self, bounds: Bounds, measure: Measure, target: float) -> float:
-        """The one with which all sheets together spend `target`."""
+        """The one with which all tiles together spend `target`."""
         low, high, work = self._keeps_all, self._keeps_nothing, np.empty((2, len(self.sizes)))
         rising = measure == "error"
         return _bisect(self._models[measure], bounds, float(target), rising, low, high, work)
 
 
-def split_if_uneven(rows: Numbers, sheet: Floats) -> Numbers:
+def split_if_uneven(rows: Numbers, tile: Floats) -> Numbers:
     """The energies of the rows, each in two parts if many of a layer's inputs are hardly used."""
-    columns = np.sort(np.einsum("ij,ij->j", sheet, sheet))
+    columns = np.sort(np.einsum("ij,ij->j", tile, tile))
     weak = columns[: len(columns) // 2].sum() / (columns.sum() or 1)
     return np.outer(rows, [weak, 1 - weak]).reshape(-1) if weak < _UNEVEN else rows
 
 
 @kernel
-def _add_up(model: _Model, steps: Numbers, totals: Numbers) -> None:
+def _add_up(model: _Curve, steps: Numbers, totals: Numbers) -> None:
     curve, start = model.curve, 0
-    for sheet in range(len(steps)):
+    for tile in range(len(steps)):
         total = model.least
-        for part in range(start, model.stops[sheet]):
-            place = (model.octaves[part] - 2 * steps[sheet] - _LOWEST_OCTAVE) * _POINTS_AN_OCTAVE
+        for part in range(start, model.stops[tile]):
+            place = (model.octaves[part] - 2 * steps[tile] - _LOWEST_OCTAVE) * _POINTS_AN_OCTAVE
             place = min(max(place, 0.0), len(curve) - 2.0)
             point = int(place)
             between = curve[point] + (curve[point + 1] - curve[point]) * (place - point)
             total += model.amounts[part] * between
-        totals[sheet], start = total * model.corrections[sheet], model.stops[sheet]
+        totals[tile], start = total * model.corrections[tile], model.stops[tile]
 
 
 @kernel
 def _bisect(
-    model: _Model,
+    model: _Curve,
     bounds: Bounds,
     target: float,
     rising: bool,
@@ -134,9 +134,9 @@ def _bisect(
     steps, totals = work[0], work[1]
     while high - low > 0.002:
         middle = (low + high) / 2
-        for sheet in range(len(steps)):
-            step = min(middle + bounds.offsets[sheet], bounds.highest[sheet])
-            steps[sheet] = max(step, bounds.lowest[sheet])
+        for tile in range(len(steps)):
+            step = min(middle + bounds.offsets[tile], bounds.highest[tile])
+            steps[tile] = max(step, bounds.lowest[tile])
         _add_up(model, steps, totals)
         low, high = (low, middle) if (totals.sum() > target) == rising else (middle, high)
     return low

@@ -1,6 +1,6 @@
-"""Arrays as the matrices that are coded, which are called sheets, and back.
+"""Arrays as tiles, the matrices that are coded one by one, and back.
 
-A sheet's rows run along the array's shorter side, which is the side that gets a basis. Small
+A tile's rows run along the array's shorter side, which is the side that gets a basis. Small
 convolution kernels go through a cosine transform first, and are laid out frequency by frequency.
 """
 
@@ -21,11 +21,11 @@ _WIDEST_KERNEL = 16
 
 
 @dataclass(frozen=True)
-class Form:
-    """How the arrays of one shape become sheets. Both ends derive it from the shape."""
+class Tiling:
+    """How the arrays of one shape become tiles. Both ends derive it from the shape."""
 
     shape: Shape
-    sheets: tuple[Shape, ...]
+    tiles: tuple[Shape, ...]
     is_matrix: bool = False
     kernel: Shape = ()
     """The last axes, if they get the cosine transform."""
@@ -33,7 +33,7 @@ class Form:
     """Whether the first two axes are swapped, as for a batch of activations."""
     transposed: bool = False
 
-    def to_sheets(self, array: Floats) -> list[Floats]:
+    def to_tiles(self, array: Floats) -> list[Floats]:
         """Views of one new array."""
         if self.kernel:
             taps = array.reshape(*self.shape[:2], -1).transpose(self._kernel_axes)
@@ -44,18 +44,18 @@ class Form:
         return self._cut(np.ascontiguousarray(array) if self.kernel else array.copy())
 
     def _cut(self, values: Floats) -> list[Floats]:
-        if len(self.sheets) == 1:
-            return [values.reshape(self.sheets[0])]
-        stops = np.cumsum([math.prod(sheet) for sheet in self.sheets])
+        if len(self.tiles) == 1:
+            return [values.reshape(self.tiles[0])]
+        stops = np.cumsum([math.prod(tile) for tile in self.tiles])
         parts = np.split(values.reshape(-1), stops[:-1])
-        return [part.reshape(sheet) for part, sheet in zip(parts, self.sheets, strict=True)]
+        return [part.reshape(tile) for part, tile in zip(parts, self.tiles, strict=True)]
 
-    def to_array(self, sheets: list[Floats]) -> Floats:
+    def to_array(self, tiles: list[Floats]) -> Floats:
         if self.transposed:
             array = np.empty(self._matrix_shape, np.float32)
-            np.concatenate(sheets, out=array.T)
+            np.concatenate(tiles, out=array.T)
         else:
-            array = sheets[0] if len(sheets) == 1 else np.concatenate(sheets, axis=None)
+            array = tiles[0] if len(tiles) == 1 else np.concatenate(tiles, axis=None)
         if self.kernel:
             spectra = array.reshape(self._matrix_shape[0], math.prod(self.kernel), -1)
             taps = _cosine_transform(spectra, self.kernel, inverse=True).reshape(spectra.shape)
@@ -70,13 +70,13 @@ class Form:
 
     @cached_property
     def _matrix_shape(self) -> Shape:
-        size = sum(math.prod(sheet) for sheet in self.sheets)
-        width = self.sheets[0][1]
+        size = sum(math.prod(tile) for tile in self.tiles)
+        width = self.tiles[0][1]
         return (width, size // width) if self.transposed else (size // width, width)
 
 
 @lru_cache(maxsize=4096)
-def form_of(shape: Shape, transform: bool, transient: bool) -> Form:
+def tiling_of(shape: Shape, transform: bool, transient: bool) -> Tiling:
     size = math.prod(shape)
     sides = [side for side in shape if side > 1] or [1]
     kernel = shape[2:] if transform and 1 < max(shape[2:], default=0) <= _WIDEST_KERNEL else ()
@@ -88,11 +88,11 @@ def form_of(shape: Shape, transform: bool, transient: bool) -> Form:
     short, long = sorted((rows, size // rows))
     if short < SHORTEST_SIDE:
         full, rest = divmod(size, _VECTOR_WIDTH)
-        return Form(shape, _slabs(full, _VECTOR_WIDTH) + ((1, rest),) * (rest > 0))
+        return Tiling(shape, _slabs(full, _VECTOR_WIDTH) + ((1, rest),) * (rest > 0))
     if not transform:
-        return Form(shape, ((rows, size // rows),), is_matrix=True)
+        return Tiling(shape, ((rows, size // rows),), is_matrix=True)
     # A square matrix is turned too: the inputs of a layer are more alike than its outputs.
-    return Form(shape, _slabs(short, long), True, kernel, channels_first, transposed=rows == long)
+    return Tiling(shape, _slabs(short, long), True, kernel, channels_first, transposed=rows == long)
 
 
 def _slabs(rows: int, columns: int) -> tuple[Shape, ...]:

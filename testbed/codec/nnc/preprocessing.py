@@ -1,4 +1,4 @@
-"""Incremental BatchNorm folding.
+"""Tools that change the values before they are quantised: BatchNorm folding, pruning and signs.
 
 At inference a BatchNorm layer is one scale and one shift for each channel. While its statistics
 have moved only a little, they are left as they are, and the weight and bias are changed to give
@@ -47,3 +47,21 @@ def _layers(changes: Mapping[str, Floats], base: Arrays) -> Iterator[list[str]]:
             shapes = {arrays[name].shape for name in names for arrays in (changes, base)}
             if len(shapes) == 1 and len(shapes.pop()) == 1:
                 yield names
+
+
+def prune(array: Floats, sparsity: float, channel_factor: float) -> Floats:
+    """Zeroes weak output channels, and then the smallest values until `sparsity` is reached."""
+    if array.ndim < 2:
+        return array
+    sizes = np.abs(array).reshape(len(array), -1)
+    means = sizes.mean(axis=1, dtype=np.float64)
+    # The strongest channel always stays, so that no factor wipes out a whole tensor.
+    sizes[means < min(channel_factor * means.mean(), means.max())] = 0
+    zeros = min(round(sparsity * sizes.size), sizes.size - 1)
+    sizes.flat[np.argpartition(sizes, zeros, axis=None)[:zeros]] = 0
+    return np.where(sizes.reshape(array.shape) > 0, array, np.float32(0))
+
+
+def binarise(array: Floats) -> Floats:
+    """One bit a value: its sign, times the mean magnitude."""
+    return np.asarray(np.copysign(np.float32(np.abs(array).mean(dtype=np.float64)), array))

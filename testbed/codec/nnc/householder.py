@@ -1,4 +1,4 @@
-"""Applying a basis of Householder mirrors. Stored streams depend on the order of its sums."""
+"""Applying a basis of Householder reflectors. Stored streams depend on the order of its sums."""
 
 from typing import Any
 
@@ -20,17 +20,17 @@ class Basis:
     def __init__(self, levels: Floats) -> None:
         """From quantised directions, as both ends hold them."""
         rank, side = levels.shape
-        self._mirrors = np.zeros((rank, side + -side % _ROWS_A_SUM), np.float32)
-        self._mirrors[:, :side] = levels
-        _make_mirrors(self._mirrors)
+        self._reflectors = np.zeros((rank, side + -side % _ROWS_A_SUM), np.float32)
+        self._reflectors[:, :side] = levels
+        _make_reflectors(self._reflectors)
 
-    def apply(self, sheet: Floats, backward: bool = False) -> None:
-        panel = np.zeros((self._mirrors.shape[1], _PANEL), np.float32)
-        _reflect(self._mirrors, sheet, backward, panel, np.empty(_PANEL, np.float32))
+    def apply(self, tile: Floats, backward: bool = False) -> None:
+        panel = np.zeros((self._reflectors.shape[1], _PANEL), np.float32)
+        _reflect(self._reflectors, tile, backward, panel, np.empty(_PANEL, np.float32))
 
 
 @kernel
-def _make_mirrors(directions: Floats) -> None:
+def _make_reflectors(directions: Floats) -> None:
     """Turns row k, from place k on, into the Householder vector that maps it onto axis k.
 
     The vectors have length sqrt(2). Any directions, even zeros, give an orthonormal transform.
@@ -49,14 +49,14 @@ def _make_mirrors(directions: Floats) -> None:
 
 
 @kernel
-def _reflect(mirrors: Floats, sheet: Floats, backward: bool, panel: Floats, dots: Floats) -> None:
-    """Applies the mirrors to every column in place, first to last or the reverse."""
-    rows, columns = sheet.shape
-    count = len(mirrors)
+def _reflect(reflectors: Floats, tile: Floats, backward: bool, panel: Floats, dots: Floats) -> None:
+    """Applies the reflectors to every column in place, first to last or the reverse."""
+    rows, columns = tile.shape
+    count = len(reflectors)
     for left in range(0, columns, _PANEL):
         width = u64(min(_PANEL, columns - left))
         for row in range(rows):
-            line, into = sheet[row, left:], panel[row]
+            line, into = tile[row, left:], panel[row]
             for at in range(width):
                 into[at] = line[at]
         for at in range(_PANEL):
@@ -66,9 +66,9 @@ def _reflect(mirrors: Floats, sheet: Floats, backward: bool, panel: Floats, dots
             if backward:
                 done, due = count - 1 - done, count - 1 - due
             first = min(done, due) & -_ROWS_A_SUM
-            _sweep(panel, dots, mirrors[done], mirrors[due], first)  # type: ignore[call-arg]
+            _sweep(panel, dots, reflectors[done], reflectors[due], first)  # type: ignore[call-arg]
         for row in range(rows):
-            line, into = panel[row], sheet[row, left:]
+            line, into = panel[row], tile[row, left:]
             for at in range(width):
                 into[at] = line[at]
 
@@ -89,8 +89,8 @@ def _sweep(_: Any, panel: Any, dots: Any, done: Any, due: Any, first_row: Any) -
         )
         panel_rows, dots_row = (builder.bitcast(a.data, lanes.as_pointer()) for a in (panel, dots))
 
-        def times(mirror: Any, row: Any, vector: Any) -> Any:
-            factor = builder.load(builder.gep(mirror.data, [row]))
+        def times(reflector: Any, row: Any, vector: Any) -> Any:
+            factor = builder.load(builder.gep(reflector.data, [row]))
             first = builder.insert_element(zeros, factor, ir.IntType(32)(0))
             everywhere = ir.Constant(ir.VectorType(ir.IntType(32), _PANEL), None)
             return builder.fmul(builder.shuffle_vector(first, first, everywhere), vector)

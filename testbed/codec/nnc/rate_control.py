@@ -1,8 +1,8 @@
-"""Choosing each sheet's step, so that the message meets an error or a byte budget.
+"""Rate control: choosing each tile's step, so that the message meets an error or a byte budget.
 
 One common step gives the least error for the bytes, but two rules guard weak arrays. Small arrays
 with outsized values, such as BatchNorm's statistics, add little to the error that is allowed. And
-no sheet's own relative error may lie far above the message's.
+no tile's own relative error may lie far above the message's.
 
 Steps are base-2 logarithms here.
 """
@@ -16,12 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from testbed.codec.base import Floats
-from testbed.codec.nnc.forecast import Bounds, Forecast, Measure, Numbers
+from testbed.codec.nnc.rate_distortion import Bounds, Measure, Numbers, RdModel
 
 _OUTSIZED = 8  # Times the power of the median value.
 _OUTSIZED_SHARE = 0.4  # The most that they add.
-# A sheet's odds of error against signal may be so many times the message's. The lower figure is for
-# sheets far weaker than _WEAK times the mean power.
+# A tile's odds of error against signal may be so many times the message's. The lower figure is for
+# tiles far weaker than _WEAK times the mean power.
 _LEAST_ODDS, _MOST_ODDS, _WEAK = 1.25, 4, 0.1
 _FEW_VALUES = 48
 
@@ -39,7 +39,7 @@ class Goal:
     amount: float
     """A share of the energy, or a number of bytes."""
 
-    def settled(self, forecast: Forecast, bounds: Bounds, overhead: float) -> "Goal":
+    def settled(self, model: RdModel, bounds: Bounds, overhead: float) -> "Goal":
         return self
 
 
@@ -51,13 +51,13 @@ class ErrorRange:
     most: float
     budget: float
 
-    def settled(self, forecast: Forecast, bounds: Bounds, overhead: float) -> Goal:
-        error = _error_at(forecast, bounds, self.budget - overhead)
+    def settled(self, model: RdModel, bounds: Bounds, overhead: float) -> Goal:
+        error = _error_at(model, bounds, self.budget - overhead)
         return Goal("error", min(max(error, self.least), self.most))
 
 
-class Course:
-    """Each sheet's step. With slopes, later steps shift to make up for what earlier ones spent."""
+class RateControl:
+    """Each tile's step. With slopes, later steps shift to make up for what earlier ones spent."""
 
     def __init__(
         self, steps: Numbers, planned: Numbers | None = None, slopes: Numbers | None = None
@@ -71,16 +71,16 @@ class Course:
         )
         self._expected = 0.0
 
-    def step(self, sheet: int, spent: float) -> float:
-        """Called for each sheet in turn, with what those before it have spent."""
+    def step(self, tile: int, spent: float) -> float:
+        """Called for each tile in turn, with what those before it have spent."""
         shift = 0.0
-        if self._slopes[sheet] and self._slopes_left[sheet]:
+        if self._slopes[tile] and self._slopes_left[tile]:
             total = self._planned_left[0]
             bias = (spent + total / 10) / (self._expected + total / 10)
-            spare = (total - spent) / bias - self._planned_left[sheet]
-            shift = min(max(spare / self._slopes_left[sheet], -_STEER_LIMIT), _STEER_LIMIT)
-        self._expected += self._planned[sheet] + shift * self._slopes[sheet]
-        return self._steps[sheet] + shift
+            spare = (total - spent) / bias - self._planned_left[tile]
+            shift = min(max(spare / self._slopes_left[tile], -_STEER_LIMIT), _STEER_LIMIT)
+        self._expected += self._planned[tile] + shift * self._slopes[tile]
+        return self._steps[tile] + shift
 
 
 class Attempt(NamedTuple):
@@ -92,34 +92,34 @@ class Attempt(NamedTuple):
     """As indexes."""
     octaves: Numbers
     spent: Numbers
-    """By each sheet, in the measure of the goal."""
+    """By each tile, in the measure of the goal."""
 
 
-def allocate(forecast: Forecast, bounds: Bounds, goal: Goal, target: float) -> tuple[float, Bounds]:
-    """The common step that should spend `target`, and bounds that starve no sheet."""
+def allocate(model: RdModel, bounds: Bounds, goal: Goal, target: float) -> tuple[float, Bounds]:
+    """The common step that should spend `target`, and bounds that starve no tile."""
     error = goal.amount
     if goal.measure == "bytes":
-        error = _error_at(forecast, bounds, target)
+        error = _error_at(model, bounds, target)
         if error > 0.9:
-            return forecast.common_step(bounds, "bytes", target), bounds
-    powers = forecast.energies / forecast.sizes
-    strengths = powers * forecast.sizes.sum() / _counted_energy(forecast)
+            return model.common_step(bounds, "bytes", target), bounds
+    powers = model.energies / model.sizes
+    strengths = powers * model.sizes.sum() / _counted_energy(model)
     odds = np.clip(_MOST_ODDS * np.sqrt(strengths / _WEAK), _LEAST_ODDS, _MOST_ODDS)
     shares = odds * error / (1 + (odds - 1) * error)
     # A few values are cheap to keep, and too few for an average to protect them.
-    shares *= forecast.sizes / (forecast.sizes + _FEW_VALUES)
-    highest = np.minimum(bounds.highest, forecast.steps_for(shares * forecast.energies))
+    shares *= model.sizes / (model.sizes + _FEW_VALUES)
+    highest = np.minimum(bounds.highest, model.steps_for(shares * model.energies))
     bounds = bounds._replace(highest=highest)
-    return forecast.common_step(bounds, goal.measure, target), bounds
+    return model.common_step(bounds, goal.measure, target), bounds
 
 
-def limit_of(goal: Goal, forecast: Forecast) -> float:
-    return goal.amount * (_counted_energy(forecast) if goal.measure == "error" else 1)
+def limit_of(goal: Goal, model: RdModel) -> float:
+    return goal.amount * (_counted_energy(model) if goal.measure == "error" else 1)
 
 
 def search(
-    code: Callable[[Course], Attempt],
-    forecast: Forecast,
+    code: Callable[[RateControl], Attempt],
+    model: RdModel,
     bounds: Bounds,
     goal: Goal,
     steerable: NDArray[np.bool_],
@@ -127,21 +127,21 @@ def search(
 ) -> Attempt:
     """Codes the message until it meets the goal and comes near it, which is mostly at once.
 
-    `overhead` is a guess at the bytes that belong to no sheet.
+    `overhead` is a guess at the bytes that belong to no tile.
     """
-    limit, by_bytes = limit_of(goal, forecast), goal.measure == "bytes"
+    limit, by_bytes = limit_of(goal, model), goal.measure == "bytes"
 
     def total_of(attempt: Attempt) -> float:
         return len(attempt.data) if by_bytes else float(attempt.spent.sum())
 
     overhead *= by_bytes
     for aim in _AIMS:
-        common, guarded = allocate(forecast, bounds, goal, aim * limit - overhead)
+        common, guarded = allocate(model, bounds, goal, aim * limit - overhead)
         steps = guarded.steps(common)
-        planned = forecast.of(goal.measure, steps)
-        slopes = (forecast.of(goal.measure, steps + _NUDGE) - planned) / _NUDGE
+        planned = model.of(goal.measure, steps)
+        slopes = (model.of(goal.measure, steps + _NUDGE) - planned) / _NUDGE
         attempt = code(
-            Course(steps, planned, slopes * steerable * (steps == common + bounds.offsets))
+            RateControl(steps, planned, slopes * steerable * (steps == common + bounds.offsets))
         )
         # The guards may keep the error well below its limit.
         near = _NEAR_ENOUGH * min(aim * limit, planned.sum() + overhead)
@@ -149,9 +149,9 @@ def search(
             return attempt
         attempt.levels.clear()
         overhead = total_of(attempt) - attempt.spent.sum()
-        forecast.correct(goal.measure, attempt.octaves, attempt.spent)
+        model.correct(goal.measure, attempt.octaves, attempt.spent)
 
-    # The forecast has failed. Shift all steps alike, to bracket the goal and then to close in.
+    # The model has failed. Shift all steps alike, to bracket the goal and then to close in.
     around = Bounds(attempt.octaves, bounds.lowest, (bounds if by_bytes else guarded).highest)
     # Error and bytes both change about as the step to the power of 1.5.
     miss = min(max(total_of(attempt) / (aim * limit), 0.8), 1.25) if limit else 1
@@ -161,28 +161,28 @@ def search(
         attempt.levels.clear()
         fits, exceeds = (shift, exceeds) if total_of(attempt) <= limit else (fits, shift)
         if fits is not None and tries >= _PATIENCE:
-            return code(Course(around.steps(fits)))
+            return code(RateControl(around.steps(fits)))
         if fits is None or exceeds is None:
             shift += stride if (exceeds is None) != by_bytes else -stride
             stride *= 2
         else:
             shift = (fits + exceeds) / 2
-        attempt = code(Course(around.steps(shift)))
+        attempt = code(RateControl(around.steps(shift)))
         if (1 - 0.01 * tries) * near <= total_of(attempt) <= limit:
             break
     return attempt
 
 
-def _error_at(forecast: Forecast, bounds: Bounds, size: float) -> float:
-    steps = bounds.steps(forecast.common_step(bounds, "bytes", size))
-    return float(forecast.of("error", steps).sum() / _counted_energy(forecast))
+def _error_at(model: RdModel, bounds: Bounds, size: float) -> float:
+    steps = bounds.steps(model.common_step(bounds, "bytes", size))
+    return float(model.of("error", steps).sum() / _counted_energy(model))
 
 
-def _counted_energy(forecast: Forecast) -> float:
+def _counted_energy(model: RdModel) -> float:
     """The energy that `error` is a share of."""
-    sizes = forecast.sizes
-    powers = forecast.energies / sizes
+    sizes = model.sizes
+    powers = model.energies / sizes
     order = np.argsort(powers)
     median = powers[order][sizes[order].cumsum().searchsorted(sizes.sum() / 2)]
     ordinary = np.minimum(powers, _OUTSIZED * median) @ sizes
-    return float(min(forecast.energies.sum(), (1 + _OUTSIZED_SHARE) * ordinary))
+    return float(min(model.energies.sum(), (1 + _OUTSIZED_SHARE) * ordinary))

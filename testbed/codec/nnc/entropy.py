@@ -6,14 +6,14 @@ import numpy as np
 
 from testbed.codec.base import Floats, Shape, StreamError
 from testbed.codec.nnc import arithmetic
-from testbed.codec.nnc.rows import NO_CLUES, Clues, Style, code_sheet, work_for
+from testbed.codec.nnc.rows import NO_PRIORS, Mode, Priors, code_tile, work_for
 from testbed.codec.nnc.symbols import Code
 from testbed.codec.nnc.tables import fresh_tables
 
 _MOST_BITS_A_VALUE = 44
 
 
-class Encoder:
+class EntropyEncoder:
     def __init__(self, shapes: Sequence[Shape]) -> None:
         self._work = work_for(shapes)
         self._tables = fresh_tables()
@@ -21,7 +21,7 @@ class Encoder:
         self._registers = np.array([*arithmetic.start_encoding(), 0], np.uint64)
 
     def write(
-        self, values: Floats, step: float, price: float, style: Style, clues: Clues = NO_CLUES
+        self, values: Floats, step: float, price: float, mode: Mode, priors: Priors = NO_PRIORS
     ) -> tuple[Floats, float]:
         """The levels that were chosen, and their squared error in steps."""
         used = int(self._registers[2])
@@ -31,7 +31,7 @@ class Encoder:
             self._words[:used] = written
         levels = np.zeros(values.shape, np.float32)
         code = Code(self._tables, self._words, self._registers, False)
-        return levels, code_sheet(values, 1 / step, price, levels, style, clues, code, self._work)
+        return levels, code_tile(values, 1 / step, price, levels, mode, priors, code, self._work)
 
     def size(self) -> float:
         """Bytes so far."""
@@ -51,15 +51,15 @@ class Encoder:
         return arithmetic.finish_encoding(self._words, *self._registers[:3].tolist())
 
 
-class Decoder:
+class EntropyDecoder:
     def __init__(self, shapes: Sequence[Shape], data: memoryview) -> None:
         words, registers = arithmetic.start_decoding(data)
         self._code = Code(fresh_tables(), words, np.array([*registers, 0], np.uint64), True)
         self._work = work_for(shapes)
 
-    def read(self, shape: Shape, style: Style, clues: Clues = NO_CLUES) -> Floats:
+    def read(self, shape: Shape, mode: Mode, priors: Priors = NO_PRIORS) -> Floats:
         levels = np.zeros(shape, np.float32)
-        code_sheet(levels, 0.0, 0.0, levels, style, clues, self._code, self._work)
+        code_tile(levels, 0.0, 0.0, levels, mode, priors, self._code, self._work)
         return levels
 
 
