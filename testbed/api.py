@@ -11,8 +11,8 @@ import pandas as pd
 from testbed.core.errors import InputError, RunError
 from testbed.experiment.folder import new_folder
 from testbed.experiment.run import execute
-from testbed.experiment.sweep.driver import Options, run_sweep
 from testbed.experiment.sweep.plan import plan_sweep
+from testbed.experiment.sweep.run import Options, run_sweep
 from testbed.experiment.sweep.values import parse_values
 from testbed.results import stored
 from testbed.results.files import unguarded

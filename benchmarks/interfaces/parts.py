@@ -110,8 +110,8 @@ def mod(folder: Path) -> Iterator[Result]:
 
 
 def containers(folder: Path) -> Iterator[Result]:
-    if obstacle := docker.obstacle():
-        yield Result("containers", f"skipped: {obstacle}")
+    if reason := docker.unsupported_reason():
+        yield Result("containers", f"skipped: {reason}")
         return
     run(folder / "image", SMALL, {"runtime": "docker"})
     for model, count in (*((model, 2) for model in MODELS), (MEDIUM, 13)):

@@ -2,7 +2,7 @@ import typer
 
 
 def doctor() -> None:
-    """Say what this machine can run, the fastest link it holds, and how to mend the rest."""
+    """Say what this machine can run, the fastest link it holds, and how to fix the rest."""
     from testbed.experiment.doctor import can_run, examine
 
     for finding in examine():

@@ -37,8 +37,8 @@ def sweep(
     metrics_address: MetricsAddressOption = LOOPBACK,
 ) -> None:
     """Run a grid of scenarios. The same command again resumes."""
-    from testbed.experiment.sweep.driver import Options, run_sweep
     from testbed.experiment.sweep.plan import plan_sweep
+    from testbed.experiment.sweep.run import Options, run_sweep
     from testbed.experiment.sweep.values import parse_axes
     from testbed.scenario.draft import parse_sets, read
 

@@ -28,9 +28,9 @@ def up(
 
 def down() -> None:
     """Remove the dashboards and their history. Results folders stay."""
-    from testbed.runtime.docker import dashboards, obstacle
+    from testbed.runtime.docker import dashboards, unsupported_reason
 
-    if cause := obstacle() or dashboards.obstacle():
+    if cause := unsupported_reason() or dashboards.unsupported_reason():
         print(f"No dashboards were stopped. {cause}")
     else:
         dashboards.stop()
@@ -51,7 +51,7 @@ def _start_dashboards(run: str) -> int | None:
     from testbed.results.prometheus import run_label
     from testbed.runtime.docker import dashboards
 
-    if cause := dashboards.obstacle():
+    if cause := dashboards.unsupported_reason():
         print(f"Going on without dashboards. {cause}", flush=True)
         return None
     try:

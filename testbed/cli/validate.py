@@ -11,8 +11,8 @@ def validate(
     repeats: RepeatsOption = None,
 ) -> None:
     """Print the resolved scenario, or what is wrong with it or its grid. Starts nothing."""
-    from testbed.experiment.refusals import refuse_impossible
     from testbed.results.traces import trace_lines
+    from testbed.runtime.choice import refuse_impossible
     from testbed.scenario.draft import parse_sets, read
 
     resolved = read(scenario, sets or ()).resolve()
@@ -24,7 +24,7 @@ def validate(
 
         axes = parse_axes(loss, vary or ())
         plan = plan_sweep(read(scenario), parse_sets(sets or ()), axes, {}, repeats)
-        scenarios += [cell.scenario for cell in plan.cells if not cell.repeat]
+        scenarios += [trial.scenario for trial in plan.trials if not trial.repeat]
     typer.echo(resolved.to_yaml(), nl=False)
     for line in dict.fromkeys(line for each in scenarios for line in trace_lines(each)):
         typer.echo(line, err=True)

@@ -15,20 +15,20 @@ class Finding:
     topic: str
     fine: bool
     text: str
-    """With the mend, where it is not fine."""
+    """With the fix, where it is not fine."""
 
 
 def can_run() -> bool:
-    return not (namespaces.obstacle() and docker.obstacle())
+    return not (namespaces.unsupported_reason() and docker.unsupported_reason())
 
 
 def examine() -> Iterator[Finding]:
-    obstacle = namespaces.obstacle()
-    yield Finding("namespaces", not obstacle, obstacle or "This user can make networks.")
-    no_docker = docker.obstacle()
+    reason = namespaces.unsupported_reason()
+    yield Finding("namespaces", not reason, reason or "This user can make networks.")
+    no_docker = docker.unsupported_reason()
     yield Finding("docker (optional)", not no_docker, no_docker or "An engine answers.")
     yield _socket_buffers()
-    if not obstacle:
+    if not reason:
         yield _netem()
         yield _congestion_controls()
         yield _fastest_link()

@@ -1,17 +1,21 @@
-"""Claiming a results folder without ever overwriting one."""
+"""Claiming a results folder, and room in it, without ever overwriting one."""
 
 import itertools
+import os
 import re
 import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from testbed.core.errors import InputError, shortages_explained
 from testbed.scenario import Scenario
 
 MODEL_FILE = "model.safetensors"
+_RESERVED_BYTES = 32 << 10
 _FOLDERS = ("logs", "work", "pcap", "figures")
 _FILES = (
     "scenario.yaml",
@@ -91,3 +95,12 @@ def writing(folder: Path) -> Iterator[None]:
     except OSError as error:
         cause = f"cannot write to {folder}: {error.strerror}"
         raise InputError(f"--out: {cause}. Name another folder.") from None
+
+
+@contextmanager
+def reserved_space(folder: Path) -> Iterator[IO[bytes]]:
+    """Held back, so that a run which fills the disk can still say so. Closing the file frees it."""
+    # It has no name, so it goes however the process ends.
+    with tempfile.TemporaryFile(dir=folder) as file:
+        os.posix_fallocate(file.fileno(), 0, _RESERVED_BYTES)
+        yield file

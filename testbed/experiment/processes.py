@@ -1,4 +1,4 @@
-"""The processes of one run: starting them on their hosts, and hearing from them."""
+"""The processes of one run: starting them on their hosts, and receiving their events."""
 
 import itertools
 import math
@@ -66,9 +66,9 @@ def describe_exit(status: int) -> str:
 
 
 class Processes:
-    def __init__(self, hosts: dict[int, Host], folder: Path) -> None:
+    def __init__(self, hosts: dict[int, Host], clients: int, folder: Path) -> None:
         self._hosts = hosts
-        self._clients = len(hosts.keys() - {AIR, SERVER})
+        self._clients = clients
         self._folder = folder
         self._numbers = itertools.count()
         self._alive: dict[int, Process] = {}
@@ -103,9 +103,9 @@ class Processes:
         """Events that are waiting, with their senders. All of a process's precede its Exited."""
         for key, _ in self._selector.select(timeout):
             if isinstance(key.data, Process):
-                yield from self._hear(key.data)
+                yield from self._receive(key.data)
             else:
-                yield from self._hear_host(key.data)
+                yield from self._receive_from_host(key.data)
 
     def disconnect(self) -> None:
         """From any thread. A host that loses its channel ends all of its processes."""
@@ -119,7 +119,7 @@ class Processes:
             process.channel.close()
         self._selector.close()
 
-    def _hear(self, process: Process) -> Iterator[tuple[Process, Event]]:
+    def _receive(self, process: Process) -> Iterator[tuple[Process, Event]]:
         if not process.alive or process.channel not in self._selector.get_map():
             return
         waiting = select.poll()
@@ -130,7 +130,7 @@ class Processes:
         except ChannelClosed:
             self._selector.unregister(process.channel)
 
-    def _hear_host(self, host: Host) -> Iterator[tuple[Process | None, Event]]:
+    def _receive_from_host(self, host: Host) -> Iterator[tuple[Process | None, Event]]:
         try:
             event = host.channel.receive(printable=True)
         except ChannelClosed:
@@ -138,16 +138,16 @@ class Processes:
             self._gone.add(host)
             for process in list(self._alive.values()):
                 if self._hosts[process.node] is host:
-                    yield from self._bury(Exited(process.number, HOST_GONE))
+                    yield from self._reap(Exited(process.number, HOST_GONE))
             return
         if isinstance(event, Exited):
-            yield from self._bury(event)
+            yield from self._reap(event)
         else:
             yield None, event
 
-    def _bury(self, exited: Exited) -> Iterator[tuple[Process, Event]]:
+    def _reap(self, exited: Exited) -> Iterator[tuple[Process, Event]]:
         process = self._alive[exited.process]
-        yield from self._hear(process)
+        yield from self._receive(process)
         del self._alive[exited.process]
         process.alive = False
         with suppress(KeyError):

@@ -13,17 +13,15 @@ from testbed.core.events import Event, Sink
 from testbed.core.events.run import RunEnded, RunStarted
 from testbed.core.text import escaped
 from testbed.experiment import provenance
-from testbed.experiment.conductor import Conductor, RunFailed
-from testbed.experiment.folder import claimed, refuse_taken, writing
+from testbed.experiment.folder import claimed, refuse_taken, reserved_space, writing
 from testbed.experiment.interrupts import deferred_interrupts, watchdog
 from testbed.experiment.nodes import Launcher
+from testbed.experiment.orchestrator import Orchestrator, RunFailed
 from testbed.experiment.processes import Processes
-from testbed.experiment.refusals import refuse_impossible
-from testbed.experiment.reserve import reserved_space
 from testbed.results.files import read_json, write_json
 from testbed.results.recorder import Recorder
 from testbed.runtime.base import Runtime
-from testbed.runtime.choice import choose_runtime
+from testbed.runtime.choice import choose_runtime, refuse_impossible
 from testbed.scenario import Scenario
 
 
@@ -105,22 +103,22 @@ def _run(
         hosts = stack.enter_context(runtime.hosts(folder))
         inputs = provenance.inputs(scenario)  # Large files take long, so Ctrl-C must reach it.
         stack.enter_context(deferred_interrupts(stop))
-        processes = stack.enter_context(closing(Processes(hosts, folder)))
+        processes = stack.enter_context(closing(Processes(hosts, scenario.clients, folder)))
         launcher = stack.enter_context(closing(Launcher(scenario, hosts, processes, folder)))
-        conductor = Conductor(scenario, processes, launcher, publish, stop)
-        stack.enter_context(watchdog(conductor.is_stuck, processes.disconnect))
+        orchestrator = Orchestrator(scenario, processes, launcher, publish, stop)
+        stack.enter_context(watchdog(orchestrator.is_stuck, processes.disconnect))
         try:
             try:
-                emulator = conductor.wire(runtime.in_containers, pcap)
+                emulator = orchestrator.wire(runtime.in_containers, pcap)
                 versions = provenance.versions() | runtime.versions()
                 publish(RunStarted(runtime.name, emulator, versions, inputs))
-                conductor.play()
+                orchestrator.run()
             finally:
-                conductor.finish()
-            conductor.check_closing()
+                orchestrator.finish()
+            orchestrator.check_closing()
         except RunFailed as stopped:
             failure = stopped.failure
-            if failure.bad_input and conductor.rounds_started <= 1:
+            if failure.bad_input and orchestrator.rounds_started <= 1:
                 raise InputError(failure.cause) from None
             publish(failure)
             raise RunError(failure.cause) from None

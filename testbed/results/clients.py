@@ -13,14 +13,14 @@ from testbed.core.events.learning import (
     StaleUpdate,
 )
 from testbed.results.files import Row
-from testbed.results.shelf import Shelf
+from testbed.results.spill_store import SpillStore
 from testbed.results.transfers import microseconds
 
 COLUMNS = ("round", "client", "group", "compute_seconds", "update", "cause")
 
 
 @dataclass(slots=True)
-class _Turn:
+class _ClientRound:
     """One client's part in one round."""
 
     asked: list[str] = field(default_factory=list)
@@ -68,12 +68,14 @@ class Clients:
 
     def __init__(self, groups: Sequence[str | None], folder: Path) -> None:
         self._groups = groups
-        self.shelf: Shelf[dict[int, _Turn]] = Shelf(folder, lambda: defaultdict(_Turn))
+        self.store: SpillStore[dict[int, _ClientRound]] = SpillStore(
+            folder, lambda: defaultdict(_ClientRound)
+        )
         self.absent: dict[int, str] = {}
         """The clients that have no process now, with the cause."""
 
     def add(self, event: MessageSent | ClientWorked | ReplyMissed | StaleUpdate) -> None:
-        turn = self.shelf.edit(event.round)[event.client]
+        turn = self.store.edit(event.round)[event.client]
         match event:
             case MessageSent(direction="downlink"):
                 turn.asked.append(event.kind)
@@ -87,7 +89,7 @@ class Clients:
                 turn.awaited -= 1
 
     def end_round(self, ended: RoundEnded) -> None:
-        turns = self.shelf.edit(ended.round)
+        turns = self.store.edit(ended.round)
         for client, cause in self.absent.items():
             turns[client].absence = cause
         for client in ended.awaited:
@@ -96,7 +98,7 @@ class Clients:
     def replies(self, round: int, kind: str) -> tuple[int, int]:
         """How many replies of a kind were expected, and how many of them came."""
         expected = delivered = 0
-        for turn in self.shelf.read(round).values():
+        for turn in self.store.read(round).values():
             missed = [*(miss.kind for miss in turn.missed), *turn.unfinished].count(kind)
             asked = max(turn.asked.count(kind), missed)
             expected += asked
@@ -104,14 +106,14 @@ class Clients:
         return expected, delivered
 
     def timeouts(self, round: int) -> int:
-        turns = self.shelf.read(round).values()
+        turns = self.store.read(round).values()
         return sum(miss.timed_out for turn in turns for miss in turn.missed)
 
     def missed_any(self, round: int) -> bool:
-        return any(turn.missed or turn.unfinished for turn in self.shelf.read(round).values())
+        return any(turn.missed or turn.unfinished for turn in self.store.read(round).values())
 
     def rows(self, round: int, finished: bool = True) -> list[Row]:
-        turns, idle = self.shelf.read(round), _Turn().row(finished)
+        turns, idle = self.store.read(round), _ClientRound().row(finished)
         return [
             {"round": round, "client": client, "group": group}
             | dict(turns[client].row(finished) if client in turns else idle)

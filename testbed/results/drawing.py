@@ -22,7 +22,7 @@ from matplotlib.patches import Patch
 
 from testbed.results.charts import Axis, Chart, Point, Series
 from testbed.results.files import replace_file, write_csv
-from testbed.results.styles import FLOOR_COLOUR, SPAN_COLOURS, Style, styles_for
+from testbed.results.styles import FLOOR_COLOUR, SPAN_COLOURS, LineStyle, styles_for
 
 Legend = list[tuple[Artist, str]]
 
@@ -130,7 +130,7 @@ def _marked(series: Series) -> slice:
     return slice(None, None, max(1, math.ceil(count / _MAX_MARKERS)))
 
 
-def _draw_extras(axes: Axes, points: Sequence[Point], style: Style) -> None:
+def _draw_extras(axes: Axes, points: Sequence[Point], style: LineStyle) -> None:
     """Intervals, and the points that were cut short."""
     bounded = [point for point in points if not math.isnan(point.low)]
     xs, lows, highs = ([getattr(p, part) for p in bounded] for part in ("x", "low", "high"))

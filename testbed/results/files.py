@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,6 +22,7 @@ Row = Mapping[str, Any]
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 _ROWS_AT_ONCE = 1000
+_INFINITIES = {math.inf: "Infinity", -math.inf: "-Infinity"}  # Strict JSON has no such numbers.
 
 csv.field_size_limit(2**31 - 1)  # An app's error can list every tensor of its model.
 
@@ -127,3 +129,12 @@ def _joined(rows: Iterable[Iterable[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     return text.getvalue().encode(errors="backslashreplace")
+
+
+def metrics_to_json(metrics: Mapping[str, float]) -> dict[str, float | str]:
+    """Python's `float` and JavaScript's `Number` read these spellings. NaN is written as null."""
+    return {name: _INFINITIES.get(value, value) for name, value in metrics.items()}
+
+
+def metrics_from_json(metrics: Mapping[str, float | str | None]) -> dict[str, float | None]:
+    return {name: None if value is None else float(value) for name, value in metrics.items()}

@@ -21,8 +21,8 @@ from testbed.core.events.learning import (
 from testbed.core.events.link import LinkCounters
 from testbed.core.events.run import ClientBack, ClientLost, Failed, RunEnded, RunStarted
 from testbed.core.nodes import DIRECTIONS
-from testbed.results import metrics, wording
-from testbed.results.files import read_json
+from testbed.results import wording
+from testbed.results.files import metrics_from_json, read_json
 from testbed.results.traces import trace_lines
 from testbed.scenario import Scenario
 
@@ -164,7 +164,7 @@ class Progress:
             say("  clients.csv names each lost update and its cause.", style="yellow")
         if scoring := summary["scoring_seconds"]:
             say(f"  Scoring on the server took {wording.duration(scoring)} more.")
-        for name, value in metrics.from_json(summary["metrics"]).items():
+        for name, value in metrics_from_json(summary["metrics"]).items():
             say(f"  {name} {wording.metric_value(name, value)}")
         if target := summary.get("target"):
             say(f"  target: {_reached(target)}")

@@ -32,11 +32,17 @@ from testbed.core.events.link import Counts, LinkCounters, StartClock
 from testbed.core.events.run import ClientBack, ClientLost, ModelSaved, RunEnded, RunStarted
 from testbed.core.events.transport import Arrived, ModemAccount, SendEnded
 from testbed.core.nodes import DIRECTIONS, Direction, name_of
-from testbed.results import clients, floor, metrics, transfers
+from testbed.results import clients, floor, transfers
 from testbed.results.fidelity import Fidelity
-from testbed.results.files import FORMAT, GrowingTable, Row, write_json
+from testbed.results.files import (
+    FORMAT,
+    GrowingTable,
+    Row,
+    metrics_to_json,
+    write_json,
+)
 from testbed.results.records import Records
-from testbed.results.shelf import Shelf
+from testbed.results.spill_store import SpillStore
 from testbed.results.target import spent_until
 from testbed.results.traces import summarize_traces
 from testbed.results.transfers import microseconds
@@ -79,9 +85,9 @@ class Recorder:
         self._transfers = transfers.Transfers(folder)
         self._clients = clients.Clients([device.group for device in devices], folder)
         self._floors = floor.Floors(scenario, folder)
-        self._rounds: Shelf[dict[str, Any]] = Shelf(folder, dict)
+        self._rounds: SpillStore[dict[str, Any]] = SpillStore(folder, dict)
         parts = (self._transfers, self._clients, self._floors)
-        self._shelves: list[Shelf[Any]] = [self._rounds, *(part.shelf for part in parts)]
+        self._stores: list[SpillStore[Any]] = [self._rounds, *(part.store for part in parts)]
         self._rounds_csv = GrowingTable(folder / "rounds.csv", ROUND_COLUMNS)
         self._transfers_csv = GrowingTable(folder / "transfers.csv", transfers.COLUMNS)
         self._clients_csv = GrowingTable(folder / "clients.csv", clients.COLUMNS)
@@ -149,7 +155,7 @@ class Recorder:
             case RunStarted():
                 self._started = event
             case InitialMetrics():
-                self._details["initial_metrics"] = metrics.to_json(event.metrics)
+                self._details["initial_metrics"] = metrics_to_json(event.metrics)
             case LateMetrics():
                 self._late_metrics.append(event)
             case Notice():
@@ -205,8 +211,8 @@ class Recorder:
         self._append_transfers(self._transfers.take_decided())
         self._clients_csv.append(self._clients.rows(ended.round))
         self._rounds_csv.append([row])
-        for shelf in self._shelves:
-            shelf.put_away()
+        for store in self._stores:
+            store.spill()
 
     def _filed_under(self, round: int) -> int:
         """A job that starts no round counts as round 1, though its events say 0."""
@@ -242,8 +248,8 @@ class Recorder:
             self._notices += self._records.notices()
         write_json(self._folder / "details.json", self._details)
         self._write_summary(ended, final=True)
-        for shelf in self._shelves:
-            shelf.close()
+        for store in self._stores:
+            store.close()
 
     def _all_client_rows(self) -> Iterator[Row]:
         for row in self._rounds:
@@ -274,7 +280,7 @@ class Recorder:
             **msgspec.structs.asdict(self._started),
             "rounds": self._rounds_finished,
             **{name: microseconds(seconds) for name, seconds in self._times.items()},
-            "metrics": metrics.to_json(self._metrics),
+            "metrics": metrics_to_json(self._metrics),
             "updates": dict(self._updates) | unfinished,
             **{direction: traffic(direction) for direction in DIRECTIONS},
             "fidelity": self._fidelity.verdict(),

@@ -12,9 +12,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from testbed.core.errors import InputError
-from testbed.results import shapes
-from testbed.results.files import FORMAT, Row, read_csv, read_json, unguarded
-from testbed.results.metrics import from_json
+from testbed.results import schemas
+from testbed.results.files import FORMAT, Row, metrics_from_json, read_csv, read_json, unguarded
 
 T = TypeVar("T")
 
@@ -46,7 +45,7 @@ class StoredRun:
 
     @cached_property
     def details(self) -> dict[str, Any]:
-        return _read_versioned(self.folder / "details.json", shapes.Details)
+        return _read_versioned(self.folder / "details.json", schemas.Details)
 
     @property
     def scenario(self) -> dict[str, Any]:
@@ -97,7 +96,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
     if not (folder / "summary.json").is_file():
         cause = "holds no results" if folder.is_dir() else "is not a folder"
         raise InputError(f"{folder} {cause}. Name the folder of a run or of a sweep.")
-    return _read_versioned(folder / "summary.json", shapes.Summary)
+    return _read_versioned(folder / "summary.json", schemas.Summary)
 
 
 def read_run(folder: Path) -> StoredRun:
@@ -106,7 +105,7 @@ def read_run(folder: Path) -> StoredRun:
 
 def read_sweep(folder: Path) -> tuple[str, list[StoredRun]]:
     """Its name, and all its planned runs. One that has not started counts as interrupted."""
-    manifest = _read_versioned(folder / "sweep.json", shapes.Manifest)
+    manifest = _read_versioned(folder / "sweep.json", schemas.Manifest)
     runs = []
     for planned in manifest["runs"]:
         place = folder / planned["folder"]
@@ -134,7 +133,7 @@ def _read_versioned(file: Path, shape: type) -> dict[str, Any]:
         )
     read_file(file, lambda _: msgspec.convert(content, shape))
     metrics = content.keys() & {"metrics", "initial_metrics"}
-    return content | {key: from_json(content[key]) for key in metrics}
+    return content | {key: metrics_from_json(content[key]) for key in metrics}
 
 
 def read_file(file: Path, reader: Callable[[Path], T]) -> T:

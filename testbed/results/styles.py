@@ -11,7 +11,7 @@ Dashes = tuple[float, ...]
 
 
 @dataclass(frozen=True)
-class Style:
+class LineStyle:
     colour: str
     marker: str
     dashes: Dashes
@@ -42,7 +42,7 @@ _TRANSPORT_COLOURS = {
     "flower": "#6b3e13",
 }
 _TRANSPORTS = {
-    name: Style(colour, marker, dashes)
+    name: LineStyle(colour, marker, dashes)
     for (name, colour), marker, dashes in zip(
         _TRANSPORT_COLOURS.items(), _MARKERS, _DASHES, strict=True
     )
@@ -62,14 +62,14 @@ FLOOR_COLOUR = "#000000"
 SPAN_COLOURS = ("#332288", "#b5b5b5", "#cc6677")
 
 
-def styles_for(series: Sequence[Series]) -> list[Style]:
+def styles_for(series: Sequence[Series]) -> list[LineStyle]:
     transports = Counter(each.transport for each in series)
     # Lines that all share one transport differ in something else, which then takes the colour.
     by_transport = len(transports) > 1 or len(series) == 1
     styles = []
     for place, each in enumerate(series):
         turn = place % MAX_SERIES
-        style = Style(_OTHER_COLOURS[turn], _MARKERS[turn], _DASHES[turn])
+        style = LineStyle(_OTHER_COLOURS[turn], _MARKERS[turn], _DASHES[turn])
         if each.transport and by_transport:
             own = _transport_style(each.transport)
             distinct = max(transports.values()) == 1 and transports.keys() <= _TRANSPORTS.keys()
@@ -78,6 +78,6 @@ def styles_for(series: Sequence[Series]) -> list[Style]:
     return styles
 
 
-def _transport_style(name: str) -> Style:
+def _transport_style(name: str) -> LineStyle:
     turn = zlib.crc32(name.rpartition(":")[2].encode()) % MAX_SERIES
-    return _TRANSPORTS.get(name) or Style(_OTHER_COLOURS[turn], _MARKERS[turn], _DASHES[turn])
+    return _TRANSPORTS.get(name) or LineStyle(_OTHER_COLOURS[turn], _MARKERS[turn], _DASHES[turn])

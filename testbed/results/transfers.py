@@ -9,7 +9,7 @@ from testbed.core.events.learning import MessageDecoded, MessageSent, ReplyMisse
 from testbed.core.events.transport import Arrived, SendEnded
 from testbed.core.nodes import Direction
 from testbed.results.files import Row
-from testbed.results.shelf import Shelf
+from testbed.results.spill_store import SpillStore
 
 TransferEvent = MessageSent | SendEnded | Arrived | MessageDecoded
 _Key = tuple[int, int, Direction]  # Message, client, direction.
@@ -49,7 +49,7 @@ class Transfer:
     unfinished: bool = False
     """The app returned while it was open."""
 
-    def hear(self, event: TransferEvent) -> None:
+    def add(self, event: TransferEvent) -> None:
         match event:
             case MessageSent():
                 self.sent = event
@@ -99,21 +99,21 @@ class Transfer:
 
 
 class Transfers:
-    """All transfers of a run. Each moves to the shelf, under its message, as it is handed out."""
+    """All transfers of a run. Each moves to the store, under its message, as it is handed out."""
 
     def __init__(self, folder: Path) -> None:
-        self.shelf: Shelf[dict[_Key, Transfer]] = Shelf(folder, dict)
+        self.store: SpillStore[dict[_Key, Transfer]] = SpillStore(folder, dict)
         self._unwritten: dict[_Key, Transfer] = {}
         self._unfinished: set[tuple[int, int, str]] = set()
 
     def add(self, event: TransferEvent) -> list[Transfer]:
         """Returns the event's transfer if there is now nothing more to hear of it."""
         key = (event.message, event.client, event.direction)
-        if written := self.shelf.edit(event.message).get(key):
-            written.hear(event)
+        if written := self.store.edit(event.message).get(key):
+            written.add(event)
             return []
         transfer = self._unwritten.setdefault(key, Transfer())
-        transfer.hear(event)
+        transfer.add(event)
         return self._hand_out([key]) if transfer.complete else []
 
     def take_decided(self) -> list[Transfer]:
@@ -136,7 +136,7 @@ class Transfers:
 
     def everything(self) -> Iterator[Transfer]:
         self._hand_out(list(self._unwritten))
-        for message in self.shelf:
+        for message in self.store:
             for _, transfer in sorted(message.items()):
                 if sent := transfer.sent:
                     transfer.unfinished = (sent.round, sent.client, sent.kind) in self._unfinished
@@ -145,5 +145,5 @@ class Transfers:
     def _hand_out(self, keys: list[_Key]) -> list[Transfer]:
         transfers = [self._unwritten.pop(key) for key in keys]
         for key, transfer in zip(keys, transfers, strict=True):
-            self.shelf.edit(key[0])[key] = transfer
+            self.store.edit(key[0])[key] = transfer
         return transfers

@@ -52,13 +52,14 @@ class Runtime(ABC):
 
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
+        self.nodes = [AIR, *scenario.topology.nodes]
 
     def prepare(self) -> None:  # noqa: B027
         """Does ahead of time the slow work that `hosts` would otherwise do."""
 
     @abstractmethod
     def hosts(self, folder: Path) -> AbstractContextManager[dict[int, Host]]:
-        """The hosts of AIR, SERVER and each client. On leaving, all their processes are gone."""
+        """The host of each of `nodes`. On leaving, all their processes are gone."""
 
     def versions(self) -> dict[str, str]:
         """The versions that hold in the nodes, where they differ from this process's."""

@@ -1,11 +1,24 @@
-"""Which runtime a scenario gets."""
+"""Which runtime a scenario gets, and what none can run."""
 
 from pathlib import Path
 
 from testbed.core.errors import InputError, RunError
+from testbed.link.emulator import Plan
 from testbed.runtime import namespaces
 from testbed.runtime.base import Runtime
 from testbed.scenario import Scenario
+
+
+def refuse_impossible(scenario: Scenario) -> None:
+    """What no machine can run. Starts nothing, and asks neither the kernel nor an engine."""
+    if scenario.runtime == "namespaces":
+        namespaces.refuse_resource_limits(scenario)
+    if scenario.emulator == "netem":
+        from testbed.link.netem import unsupported  # pyroute2 is slow to import.
+
+        links = {device.group: device.link for device in scenario.devices()}
+        if cause := unsupported(Plan(list(links.values()), scenario.cell)):
+            raise InputError(f"emulator: {cause} Write emulator: userspace.")
 
 
 def choose_runtime(scenario: Scenario) -> Runtime:
@@ -25,10 +38,10 @@ def choose_runtime(scenario: Scenario) -> Runtime:
 
 def prefer_containers(scenario: Scenario, folder: Path) -> tuple[Runtime, str | None]:
     """Here `auto` takes containers if they really start. Also says in a line why Docker cannot."""
-    from testbed.runtime.docker import Docker, obstacle
+    from testbed.runtime.docker import Docker, unsupported_reason
 
     if scenario.runtime != "auto":
-        return choose_runtime(scenario), obstacle()
+        return choose_runtime(scenario), unsupported_reason()
     try:
         containers = Docker(scenario)
         containers.try_out(folder)

@@ -15,7 +15,7 @@ import psutil
 
 from testbed.core.channel import Channel
 from testbed.core.errors import InputError
-from testbed.runtime.base import AIR, Host, Runtime
+from testbed.runtime.base import Host, Runtime
 from testbed.scenario import Scenario
 
 _CLEAN_UP_SECONDS = 30
@@ -42,18 +42,18 @@ def run_in_new_network(code: str) -> subprocess.CompletedProcess[str]:
 
 
 @cache
-def obstacle() -> str | None:
-    """Why this user cannot run in namespaces here, and the mend."""
+def unsupported_reason() -> str | None:
+    """Why this user cannot run in namespaces here, and the fix."""
     if sys.platform != "linux":
         return "Network namespaces exist only on Linux. Use a Linux machine or virtual machine."
     # AppArmor can grant the namespace and withhold the rights in it, so use one of them.
     probe = run_in_new_network("import socket; socket.socket(socket.AF_PACKET, socket.SOCK_RAW)")
     if probe.returncode == 0:
         return None
-    for name, (blocking, mend, cause) in _SWITCHES.items():
+    for name, (blocking, allowing, cause) in _SWITCHES.items():
         switch = Path("/proc/sys", *name.split("."))
         if switch.exists() and switch.read_text().strip() == blocking:
-            return f"{cause} user namespaces. Allow them with: sudo sysctl -w {name}={mend}"
+            return f"{cause} user namespaces. Allow them with: sudo sysctl -w {name}={allowing}"
     refusal = probe.stderr.strip().rpartition("\n")[2]
     return (
         f"This user cannot make a network namespace ({refusal}). "
@@ -81,7 +81,7 @@ class Namespaces(Runtime):
     def __init__(self, scenario: Scenario) -> None:
         super().__init__(scenario)
         refuse_resource_limits(scenario)
-        if cause := obstacle():
+        if cause := unsupported_reason():
             raise InputError(f"runtime: {cause}")
 
     @contextmanager
@@ -93,7 +93,7 @@ class Namespaces(Runtime):
                 host = stack.enter_context(warm.lend(self.scenario.app.folder, environment))
             else:
                 host = stack.enter_context(_host_process(environment))
-            yield dict.fromkeys(range(AIR, self.scenario.clients), host)
+            yield dict.fromkeys(self.nodes, host)
 
 
 class WarmHost:

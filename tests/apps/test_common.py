@@ -129,7 +129,7 @@ def test_a_damaged_copy_is_named_and_left_alone(mirror):
     assert mirror.fetch().read_bytes() == b"mine"
 
 
-def test_unpacked_data_is_shared_and_mended_if_cut(tmp_path):
+def test_unpacked_data_is_shared_and_repaired_if_cut(tmp_path):
     unpacked = []
 
     def unpack():

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from testbed.runtime.docker import obstacle
+from testbed.runtime.docker import unsupported_reason
 from testbed.runtime.docker.cleanup import RUN_LABEL
 from testbed.runtime.docker.engine import connect
 from testbed.runtime.docker.image import Image
@@ -87,7 +87,7 @@ def offer_the_apps_dependency(wheels):
 @pytest.fixture(scope="module")
 def engine():
     require("TESTBED_CI_WHEELS" in os.environ, "these tests need the engine of .ci/with-engine")
-    require(not obstacle(), obstacle())
+    require(not unsupported_reason(), unsupported_reason())
     offer_the_apps_dependency(os.environ["TESTBED_CI_WHEELS"])
     with closing(connect()) as client:
         yield client

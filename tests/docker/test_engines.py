@@ -12,7 +12,7 @@ import pytest
 
 from testbed.cli import up as command
 from testbed.core.errors import InputError, RunError
-from testbed.runtime.docker import Docker, obstacle
+from testbed.runtime.docker import Docker, unsupported_reason
 from testbed.scenario import read
 from tests.docker.mock_engine import Engine, serving
 from tests.support import COMMAND, ROOT, Run, call_testbed, require, write_scenario
@@ -152,15 +152,15 @@ def test_up_keeps_its_containers_where_only_the_dashboards_cannot_start(
 def test_the_engine_is_found_as_the_docker_command_finds_it(offer, monkeypatch):
     snap = offer(Engine(info={"DockerRootDir": "/var/snap/docker"}), config=None, name="snap")
     monkeypatch.setenv("DOCKER_CONTEXT", "snap")
-    assert "snap sees" in obstacle()  # Even without a config.json.
+    assert "snap sees" in unsupported_reason()  # Even without a config.json.
     offer(Engine(), name="current")
-    assert "snap sees" in obstacle()
+    assert "snap sees" in unsupported_reason()
     monkeypatch.setenv("DOCKER_CONTEXT", "")
-    assert obstacle() is None
+    assert unsupported_reason() is None
     monkeypatch.setenv("DOCKER_CONTEXT", "lost")
-    assert "'lost' is gone" in obstacle() and "DOCKER_CONTEXT" in obstacle()
+    assert "'lost' is gone" in unsupported_reason() and "DOCKER_CONTEXT" in unsupported_reason()
     monkeypatch.setenv("DOCKER_HOST", snap)
-    assert "snap sees" in obstacle()
+    assert "snap sees" in unsupported_reason()
 
 
 def test_a_client_gets_its_own_data_read_only_and_none_of_the_systems_files(offer, tmp_path):

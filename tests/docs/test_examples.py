@@ -17,7 +17,7 @@ import testbed
 from testbed import api
 from testbed.apps.v2x.description import BUNDLED
 from testbed.cli.main import app
-from testbed.experiment.sweep import driver
+from testbed.experiment.sweep import run as sweep_run
 from testbed.runtime.namespaces import WarmHost
 from testbed.scenario import Draft, yaml_text
 from testbed.scenario.app import BUNDLED_APPS
@@ -67,7 +67,7 @@ def desk(tmp_path, monkeypatch, warm_host):
     names = {"when": "timestamp", "cell": "cell_id", "ping": "ping_ms"}
     drives(cells=5).rename(columns=names).to_csv("drives.csv")
 
-    resolve, run_sweep = Draft.resolve, driver.run_sweep
+    resolve, run_sweep = Draft.resolve, sweep_run.run_sweep
 
     def resolve_short(draft):
         scenario = resolve(draft)
@@ -86,10 +86,10 @@ def desk(tmp_path, monkeypatch, warm_host):
         return resolve(draft.with_value("rounds", 1).with_value("compute", None))
 
     def run_two_cells(plan, options):
-        return run_sweep(replace(plan, cells=plan.cells[:2]), options)
+        return run_sweep(replace(plan, trials=plan.trials[:2]), options)
 
     monkeypatch.setattr(Draft, "resolve", resolve_short)
-    for module in (driver, api):
+    for module in (sweep_run, api):
         monkeypatch.setattr(module, "run_sweep", run_two_cells)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from testbed.experiment.run import execute
-from testbed.experiment.sweep import driver
+from testbed.experiment.sweep import run as sweep_run
 from testbed.experiment.sweep.local import LocalRunner
 from testbed.scenario import Draft
 
@@ -37,7 +37,7 @@ def reproduce(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(LocalRunner, "run", copy_a_short_run)
-    monkeypatch.setattr(driver, "build_report", lambda folders: folders[0])  # Tested elsewhere.
+    monkeypatch.setattr(sweep_run, "build_report", lambda folders: folders[0])  # Tested elsewhere.
     return run
 
 

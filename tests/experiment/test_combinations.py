@@ -107,7 +107,7 @@ def test_a_drawn_scenario_keeps_the_promises(tmp_path, warm_host, number):
     settings, _ = draw(number)
     scenario = resolve(settings)
     if scenario.runtime == "docker":
-        require(not docker.obstacle(), docker.obstacle())
+        require(not docker.unsupported_reason(), docker.unsupported_reason())
     drawn = run(tmp_path / "drawn", settings)
     summary = drawn.summary
     assert (summary["rounds"], summary["runtime"]) == (3, scenario.runtime)

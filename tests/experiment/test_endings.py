@@ -17,7 +17,7 @@ from safetensors.numpy import load_file
 from testbed.core.channel import Channel, ChannelClosed
 from testbed.core.events.learning import RoundStarting
 from testbed.core.events.run import Failed, RunStarted
-from testbed.experiment import conductor
+from testbed.experiment import orchestrator
 from testbed.experiment.interrupts import watchdog
 from testbed.experiment.run import execute
 from testbed.flower.model import sha256_of
@@ -51,13 +51,13 @@ def processes_of_the_run():
     [
         ("modem", in_round_3, 12),
         ("", in_round_3, 2),
-        # More orders than its socket holds, so the conductor blocks as it writes them.
+        # More orders than its socket holds, so the orchestrator blocks as it writes them.
         ("testbed-host", lambda event: isinstance(event, RunStarted), 200),
     ],
     ids=["modems", "every-process", "host-at-the-start"],
 )
 def test_ctrl_c_waits_for_no_process(tmp_path, monkeypatch, stopped, moment, clients):
-    monkeypatch.setattr(conductor, "_CLOSING_SECONDS", math.inf)
+    monkeypatch.setattr(orchestrator, "_CLOSING_SECONDS", math.inf)
     monkeypatch.setattr(namespaces, "_CLEAN_UP_SECONDS", math.inf)
     scenario = read(write_tiny_app(tmp_path, clients=clients)).resolve()
     stop, started = threading.Event(), []
@@ -87,7 +87,7 @@ def test_the_watchdog_frees_a_blocked_write():
 
 @pytest.mark.parametrize("ending", ["ctrl-c", "the-app-raises", "a-modem-dies"])
 def test_the_latest_model_is_kept(tmp_path, monkeypatch, ending):
-    monkeypatch.setattr(conductor, "_STOPPING_SECONDS", 60)  # However busy this machine is.
+    monkeypatch.setattr(orchestrator, "_STOPPING_SECONDS", 60)  # However busy this machine is.
     config = {"fail-in": 2} if ending == "the-app-raises" else {}
     scenario = read(write_tiny_app(tmp_path, clients=2, compute="1s", config=config)).resolve()
     stop = threading.Event()

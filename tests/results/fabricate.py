@@ -96,7 +96,7 @@ def plausible_rounds(cell):
 def record_sweep(folder, vary, cases=None, repeats=1, rounds_of=plausible_rounds, **document):
     plan = plan_sweep(draft(**document), {}, vary, cases or {}, repeats)
     with open_store(folder, plan) as store:
-        for cell in plan.cells:
+        for cell in plan.trials:
             if not store.holds(cell):
                 events = run_events(cell.scenario.clients, rounds_of(cell), learning, cell.inputs)
                 run = record(folder / cell.folder, cell.scenario, events)

@@ -126,7 +126,7 @@ def test_a_sweep_over_files_of_the_current_folder_is_stored_for_any_folder(desk,
     plan = plan_sweep(read("quickstart"), {}, {"link.downlink.trace": ["a.down"]}, {}, None)
     monkeypatch.chdir("/")
     again = plan_sweep(Draft(plan.document, "stored", Path("/")), {}, {}, {}, None)
-    assert again.cells[0].scenario.input_files() == [desk / "a.down"]
+    assert again.trials[0].scenario.input_files() == [desk / "a.down"]
 
 
 COMPONENTS = '[tool.flwr.app.components]\nserverapp = "a:s"\nclientapp = "a:c"\n'
@@ -192,7 +192,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("a: &a [*a]", r"more than the limit"),
     ],
 )
-def test_bad_input_names_the_key_and_the_mend(tmp_path, own_app, text, message):
+def test_bad_input_names_the_key_and_the_fix(tmp_path, own_app, text, message):
     with pytest.raises(InputError, match=message):
         resolve(tmp_path, text)
 

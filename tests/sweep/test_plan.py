@@ -61,24 +61,26 @@ def test_flags_add_to_the_block_and_seeds_are_paired():
         "cases": {"a": None, "b": {"transport": "tcp"}},
         "repeats": 2,
     }
-    cells = plan_sweep(draft(seed=7, sweep=block), {"clients": 3}, {"rounds": [1]}, {}, None).cells
-    assert [(cell.case, cell.values["link.loss"], cell.scenario.seed) for cell in cells] == [
+    trials = plan_sweep(
+        draft(seed=7, sweep=block), {"clients": 3}, {"rounds": [1]}, {}, None
+    ).trials
+    assert [(trial.case, trial.values["link.loss"], trial.scenario.seed) for trial in trials] == [
         (case, loss, seed) for case in "ab" for loss in (0.1, 0.5) for seed in (7, 8)
     ]
-    assert {(cell.scenario.clients, cell.scenario.rounds) for cell in cells} == {(3, 1)}
+    assert {(trial.scenario.clients, trial.scenario.rounds) for trial in trials} == {(3, 1)}
 
 
 def test_a_set_below_a_varied_key_is_kept():
-    cells = plan_sweep(draft(), {"link.loss": 0.2}, {"link": [{"delay": "1ms"}]}, {}, None).cells
-    assert (cells[0].scenario.link.loss, cells[0].scenario.link.delay) == (0.2, 0.001)
+    trials = plan_sweep(draft(), {"link.loss": 0.2}, {"link": [{"delay": "1ms"}]}, {}, None).trials
+    assert (trials[0].scenario.link.loss, trials[0].scenario.link.delay) == (0.2, 0.001)
 
 
 @pytest.mark.parametrize("vary", [{"link.loss": ["10%", 0.2]}, {"app": ["payload", "digits"]}])
 def test_the_stored_scenario_plans_the_same_runs(vary):
     first = plan_sweep(draft(), {"clients": 3}, vary, {}, 2)
     again = plan_sweep(Draft(first.document, "stored", Path("/")), {}, {}, {}, None)
-    assert [c.scenario.written() for c in again.cells] == [
-        c.scenario.written() for c in first.cells
+    assert [c.scenario.written() for c in again.trials] == [
+        c.scenario.written() for c in first.trials
     ]
 
 
@@ -86,7 +88,7 @@ def test_no_result_is_reused_once_an_input_has_changed(tmp_path, monkeypatch):
     scenario = write_own_inputs(tmp_path)
 
     def folder(**sets):
-        return plan_sweep(read(scenario), sets, {}, {}, None).cells[0].folder
+        return plan_sweep(read(scenario), sets, {}, {}, None).trials[0].folder
 
     folders = [folder(), folder(clients=3)]
     assert folder() == folders[0]
@@ -104,15 +106,15 @@ def test_a_changed_sweep_keeps_the_earlier_one(tmp_path):
     with open_store(tmp_path, plan_sweep(draft(), {}, {"clients": [2, 3]}, {}, None)) as store:
         assert [row["clients"] for row in store.rows()] == [2]
         assert store.earlier.read_text() == table
-    assert all((tmp_path / cell.folder / "summary.json").exists() for cell in first.cells)
+    assert all((tmp_path / trial.folder / "summary.json").exists() for trial in first.trials)
 
 
 def test_a_run_whose_summary_cannot_be_read_is_set_aside_whole(tmp_path):
     grid = record_sweep(tmp_path, {})
-    (cell,) = grid.cells
-    (tmp_path / cell.folder / "summary.json").write_text("edited")
+    (trial,) = grid.trials
+    (tmp_path / trial.folder / "summary.json").write_text("edited")
     with open_store(tmp_path, grid) as store:
-        store.clear(cell)
+        store.clear(trial)
     assert len(list(tmp_path.glob("*.earlier-*/rounds.csv"))) == 1
 
 
@@ -153,7 +155,7 @@ def test_a_folder_in_use_or_with_other_results_is_refused(tmp_path):
 def test_names_stay_text_in_folders_and_tables(tmp_path):
     cases = ["../../up", "=cmd|' /C calc'!A0", "None", "007", "日本", "中国"]
     grid = record_sweep(tmp_path, {"rounds": [5]}, dict.fromkeys(cases))
-    assert {(tmp_path / cell.folder).resolve().parent for cell in grid.cells} == {tmp_path}
+    assert {(tmp_path / trial.folder).resolve().parent for trial in grid.trials} == {tmp_path}
     with (tmp_path / "sweep.csv").open() as file:
         assert list(csv.DictReader(file))[1]["case"].startswith("'=")
     runs = testbed.load(tmp_path)
@@ -164,5 +166,5 @@ def test_names_stay_text_in_folders_and_tables(tmp_path):
 @pytest.mark.parametrize(("cores", "jobs"), [(2, 1), (11, 1), (64, 10)])
 def test_by_default_every_process_of_a_run_has_a_core(monkeypatch, cores, jobs):
     monkeypatch.setattr(local, "usable_cores", lambda: cores)
-    cells = plan_sweep(draft(), {}, {"clients": [1, 4]}, {}, None).cells
-    assert local.LocalRunner(cells).jobs == jobs
+    trials = plan_sweep(draft(), {}, {"clients": [1, 4]}, {}, None).trials
+    assert local.LocalRunner(trials).jobs == jobs

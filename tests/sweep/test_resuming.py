@@ -9,7 +9,7 @@ from io import BytesIO
 import pytest
 
 import testbed
-from testbed.experiment.sweep import travel
+from testbed.experiment.sweep import ray_bundle
 from testbed.experiment.sweep.plan import plan_sweep
 from testbed.scenario import read
 from tests.experiment.tiny_app import write_tiny_app
@@ -48,7 +48,7 @@ def planned(scenario):
 
 
 def folder_of(scenario):
-    return planned(scenario).cells[0].folder
+    return planned(scenario).trials[0].folder
 
 
 @pytest.mark.parametrize("name", READ)
@@ -83,7 +83,7 @@ def test_what_tools_write_does_not_count(tmp_path, scenario):
 
 def test_secrets_and_linked_data_do_not_go_to_ray(tmp_path, scenario):
     plan = planned(scenario)
-    packed = zipfile.ZipFile(BytesIO(travel.pack_inputs(plan.cells[0].scenario))).namelist()
+    packed = zipfile.ZipFile(BytesIO(ray_bundle.pack_inputs(plan.trials[0].scenario))).namelist()
     assert sorted(name.partition("/app/")[2] for name in packed) == [
         "drive.log",
         "labels.csv",
@@ -95,7 +95,7 @@ def test_secrets_and_linked_data_do_not_go_to_ray(tmp_path, scenario):
     ]
     left = [str(file.relative_to(tmp_path / "app")) for file in plan.left_behind()]
     assert left == [".config/model.yaml", ".env", "images/0/1.png"]
-    assert plan.without_those_files().cells[0].folder != plan.cells[0].folder
+    assert plan.without_those_files().trials[0].folder != plan.trials[0].folder
 
 
 def test_it_resumes_past_its_own_logs_results_and_downloads(tmp_path, scenario):

@@ -92,7 +92,7 @@ def _csv(path: Path, expected: Collection[str]) -> Table:
         row = misfits[-1]
         raise AppInputError(
             f"{path}, row {row.number}: it has {row.actual_columns} cells, and the header has "
-            f"{row.expected_columns}. Mend or remove the row, and quote cells that hold "
+            f"{row.expected_columns}. Fix or remove the row, and quote cells that hold "
             f"{separator!r}."
         ) from None
     first = above + 2

@@ -1,4 +1,4 @@
-"""Cells on a Ray cluster that is already running."""
+"""Trials on a Ray cluster that is already running."""
 
 import logging
 import os
@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 
 from testbed.core.errors import InputError, RunError
 from testbed.core.events import Sink
-from testbed.experiment.sweep import travel
+from testbed.experiment.sweep import ray_bundle
 from testbed.experiment.sweep.local import cores_for
-from testbed.experiment.sweep.plan import Cell
+from testbed.experiment.sweep.plan import Trial
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 try:
@@ -28,24 +28,28 @@ _POLL_SECONDS = 0.2
 
 class RayRunner:
     jobs = 256
-    """Only how many cells are handed over: Ray starts each when a node has the cores for it."""
+    """Only how many trials are handed over: Ray starts each when a node has the cores for it."""
 
-    def __init__(self, address: str, cells: Sequence[Cell]) -> None:
-        kinds = {travel.paths_of(cell.scenario): cell.scenario for cell in cells if not cell.repeat}
-        packed = {paths: travel.pack_inputs(scenario) for paths, scenario in kinds.items()}
+    def __init__(self, address: str, trials: Sequence[Trial]) -> None:
+        kinds = {
+            ray_bundle.paths_of(trial.scenario): trial.scenario
+            for trial in trials
+            if not trial.repeat
+        }
+        packed = {paths: ray_bundle.pack_inputs(scenario) for paths, scenario in kinds.items()}
         self._own_connection = not ray.is_initialized()
         if self._own_connection:
             _connect(address)
         self._inputs = {paths: ray.put(files) for paths, files in packed.items()}
         alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         self._largest_node = max(resources.get("CPU", 0) for resources in alive)
-        self._task: Any = ray.remote(travel.run_order)
+        self._task: Any = ray.remote(ray_bundle.run_order)
 
     def prepare(self) -> None:
         pass
 
-    def run(self, cell: Cell, folder: Path, sinks: Sequence[Sink], stop: threading.Event) -> None:
-        cores = cores_for(cell.scenario)
+    def run(self, trial: Trial, folder: Path, sinks: Sequence[Sink], stop: threading.Event) -> None:
+        cores = cores_for(trial.scenario)
         task = self._task.options(
             # No node has a core yet where an autoscaler is still to start the first.
             num_cpus=min(cores, self._largest_node or cores),
@@ -54,8 +58,8 @@ class RayRunner:
             runtime_env={"env_vars": {"RAY_worker_niceness": "0"}},
             retry_exceptions=[InterruptedError],
         )
-        inputs = self._inputs[travel.paths_of(cell.scenario)]
-        result = task.remote(travel.pack_order(cell.scenario), inputs)
+        inputs = self._inputs[ray_bundle.paths_of(trial.scenario)]
+        result = task.remote(ray_bundle.pack_order(trial.scenario), inputs)
         while not ray.wait([result], timeout=_POLL_SECONDS)[0]:
             if stop.is_set():
                 ray.cancel(result, force=True)
@@ -65,7 +69,7 @@ class RayRunner:
         except ray.exceptions.RayError as error:
             cause = str(error).strip().rpartition("\n")[2]
             raise RunError(f"Ray could not run it: {cause}") from None
-        travel.unpack_result(packed, cell.scenario, folder, sinks)
+        ray_bundle.unpack_result(packed, trial.scenario, folder, sinks)
 
     def close(self) -> None:
         if self._own_connection:

@@ -1,4 +1,4 @@
-"""Cells on this machine."""
+"""Trials on this machine."""
 
 import math
 import os
@@ -10,21 +10,21 @@ from typing import Protocol
 
 from testbed.core.events import Sink
 from testbed.experiment.run import execute
-from testbed.experiment.sweep.plan import Cell
+from testbed.experiment.sweep.plan import Trial
 from testbed.runtime.choice import choose_runtime
 from testbed.scenario import Scenario
 
 
 class Runner(Protocol):
-    """Where cells run. Several threads call `run` at once."""
+    """Where trials run. Several threads call `run` at once."""
 
     jobs: int
-    """How many cells it can take side by side."""
+    """How many trials it can take side by side."""
 
     def prepare(self) -> None:
         """Slow work that the runs share, in the main thread, where Ctrl-C cuts it short."""
 
-    def run(self, cell: Cell, folder: Path, sinks: Sequence[Sink], stop: threading.Event) -> None:
+    def run(self, trial: Trial, folder: Path, sinks: Sequence[Sink], stop: threading.Event) -> None:
         """Fills the folder. Returns soon after `stop` is set."""
 
     def close(self) -> None: ...
@@ -45,8 +45,8 @@ def usable_cores() -> int:
 
 
 class LocalRunner:
-    def __init__(self, cells: Iterable[Cell]) -> None:
-        scenarios = [cell.scenario for cell in cells if not cell.repeat]
+    def __init__(self, trials: Iterable[Trial]) -> None:
+        scenarios = [trial.scenario for trial in trials if not trial.repeat]
         self._runtimes = list(map(choose_runtime, scenarios))  # Refuses what cannot be held here.
         self.jobs = max(1, usable_cores() // max(map(cores_for, scenarios)))
 
@@ -54,8 +54,8 @@ class LocalRunner:
         for runtime in self._runtimes:
             runtime.prepare()
 
-    def run(self, cell: Cell, folder: Path, sinks: Sequence[Sink], stop: threading.Event) -> None:
-        execute(cell.scenario, folder, sinks, stop=stop)
+    def run(self, trial: Trial, folder: Path, sinks: Sequence[Sink], stop: threading.Event) -> None:
+        execute(trial.scenario, folder, sinks, stop=stop)
 
     def close(self) -> None:
         pass

@@ -17,9 +17,9 @@ import testbed
 from testbed.core.errors import InputError
 from testbed.core.settings import explain
 from testbed.experiment import provenance
-from testbed.experiment.refusals import refuse_impossible
 from testbed.experiment.sweep.data import Data, places_of
 from testbed.experiment.sweep.values import MAX_RUNS, column_value, expand
+from testbed.runtime.choice import refuse_impossible
 from testbed.scenario import Draft, Scenario
 from testbed.scenario.study import Sweep
 
@@ -27,7 +27,7 @@ Overrides = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Cell:
+class Trial:
     """One run of the grid."""
 
     scenario: Scenario
@@ -56,20 +56,20 @@ class Cell:
 class Plan:
     name: str
     grid: Sweep
-    cells: list[Cell]
+    trials: list[Trial]
     document: dict[str, Any]
-    """The resolved scenario, which plans the same cells again from any folder."""
+    """The resolved scenario, which plans the same trials again from any folder."""
     data: list[Data]
 
     @property
     def default_folder(self) -> Path:
         """The same for the same grid, however many repeats, so that the command resumes."""
-        grid = [cell.scenario.written() for cell in self.cells if not cell.repeat]
+        grid = [trial.scenario.written() for trial in self.trials if not trial.repeat]
         return Path("results", f"{_safe_name(self.name)}-sweep-{_digest(grid)[:8]}")
 
     def left_behind(self) -> list[Path]:
         """The files in the apps' folders that do not go to another machine."""
-        apps = {cell.scenario.app.folder: cell.scenario.app for cell in self.cells}
+        apps = {trial.scenario.app.folder: trial.scenario.app for trial in self.trials}
         own = [app for app in apps.values() if not app.bundled]
         going = {str(file) for app in own for file in provenance.app_files(app)}
         inside = tuple(f"{app.folder}/" for app in own)
@@ -78,12 +78,12 @@ class Plan:
 
     def without_those_files(self) -> "Plan":
         """Its runs never stand for those that could read them."""
-        cells = [replace(cell, fingerprint=f"{cell.fingerprint} away") for cell in self.cells]
-        return replace(self, cells=cells)
+        trials = [replace(trial, fingerprint=f"{trial.fingerprint} away") for trial in self.trials]
+        return replace(self, trials=trials)
 
     def with_data_known_as(self, earlier: Mapping[str, str]) -> "Plan":
-        cells = [replace(cell, data=earlier.get(cell.data, cell.data)) for cell in self.cells]
-        return replace(self, cells=cells)
+        trials = [replace(trial, data=earlier.get(trial.data, trial.data)) for trial in self.trials]
+        return replace(self, trials=trials)
 
 
 def plan_sweep(
@@ -101,13 +101,13 @@ def plan_sweep(
     points = list(_points(draft, grid, sets))
     places = [places_of(scenario) for _, scenario, _, _ in points]
     data = {each: Data(each) for each in set(places)}
-    cells = [
-        cell
+    trials = [
+        trial
         for point, each in zip(points, places, strict=True)
-        for cell in _repeated(*point, data[each], grid.repeats)
+        for trial in _repeated(*point, data[each], grid.repeats)
     ]
-    _refuse_twins(cells)
-    return Plan(draft.name, grid, cells, _document(draft, grid, cells), list(data.values()))
+    _refuse_twins(trials)
+    return Plan(draft.name, grid, trials, _document(draft, grid, trials), list(data.values()))
 
 
 def _joined_grid(
@@ -174,8 +174,8 @@ def _points(
             scenario = point.resolve()
             refuse_impossible(scenario)
         except InputError as error:
-            cell = _label(case, values)
-            raise InputError(f"{error}\nIn the cell {cell}." if cell else str(error)) from None
+            label = _label(case, values)
+            raise InputError(f"{error}\nIn the cell {label}." if label else str(error)) from None
         yield point, scenario, case, {key: column_value(value) for key, value in values.items()}
 
 
@@ -186,7 +186,7 @@ def _repeated(
     values: dict[str, Any],
     data: Data,
     repeats: int,
-) -> Iterator[Cell]:
+) -> Iterator[Trial]:
     """Seeds count up from the scenario's, so that repeats are paired across cells."""
     inputs = provenance.inputs(first)
     name = _safe_name("_".join(str(part) for part in (case, *values.values()) if part is not None))
@@ -198,23 +198,23 @@ def _repeated(
             raise InputError(f"{error}\n{cause}. Lower `seed` or `repeats`.") from None
         fingerprint = _digest([case, scenario.written(), inputs, software()])
         seeded = "_".join(filter(None, (name, f"seed{scenario.seed}")))
-        yield Cell(scenario, values, case, repeat, inputs, seeded, fingerprint, data.digest)
+        yield Trial(scenario, values, case, repeat, inputs, seeded, fingerprint, data.digest)
 
 
-def _refuse_twins(cells: list[Cell]) -> None:
+def _refuse_twins(trials: list[Trial]) -> None:
     """One result counted twice would narrow an interval that has not been earned."""
-    seen: dict[str, Cell] = {}
-    for cell in cells:
-        twin = seen.setdefault(cell.fingerprint, cell)
-        if twin is not cell:
+    seen: dict[str, Trial] = {}
+    for trial in trials:
+        twin = seen.setdefault(trial.fingerprint, trial)
+        if twin is not trial:
             raise InputError(
-                f"The cells {twin.label} and {cell.label} are the same run. Remove one of them."
+                f"The cells {twin.label} and {trial.label} are the same run. Remove one of them."
             )
 
 
-def _document(draft: Draft, grid: Sweep, cells: list[Cell]) -> dict[str, Any]:
-    firsts = [cell for cell in cells if not cell.repeat]
-    wanted = [cell.scenario.written() for cell in firsts]
+def _document(draft: Draft, grid: Sweep, trials: list[Trial]) -> dict[str, Any]:
+    firsts = [trial for trial in trials if not trial.repeat]
+    wanted = [trial.scenario.written() for trial in firsts]
     try:
         base = draft.resolve().written()
         points = _points(Draft(base, draft.source, Path("/")), grid, {})
@@ -223,7 +223,7 @@ def _document(draft: Draft, grid: Sweep, cells: list[Cell]) -> dict[str, Any]:
     except InputError:
         pass
     # Defaults that are spelled out would change what these overrides mean, so list the cells.
-    labels = (_label(cell.case, cell.values) for cell in firsts)
+    labels = (_label(trial.case, trial.values) for trial in firsts)
     cases = dict(zip(labels, wanted, strict=True))
     return {"app": wanted[0]["app"], "sweep": {"cases": cases, "repeats": grid.repeats}}
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from testbed.experiment.sweep.plan import Cell
+from testbed.experiment.sweep.plan import Trial
 from testbed.experiment.sweep.store import Store
 from testbed.results import wording
-from testbed.results.metrics import from_json
+from testbed.results.files import metrics_from_json
 from testbed.results.progress import plain_console
 from testbed.scenario.direction import direction_of
 
@@ -61,13 +61,13 @@ class SweepProgress:
                 style="yellow",
             )
 
-    def finished(self, cell: Cell, summary: Mapping[str, Any]) -> None:
+    def finished(self, trial: Trial, summary: Mapping[str, Any]) -> None:
         self._done += 1
         pace = (time.monotonic() - self._began) / (self._done - self._reused)
         left = f"{timedelta(seconds=round(pace * (self._runs - self._done)))} left"
         self._bar.update(self._task, completed=self._done, description=left)
-        line = f"[{self._done}/{self._runs}] {cell.label}: {_account(summary)}"
-        if summary["status"] == "completed" and summary["inputs"] != cell.inputs:
+        line = f"[{self._done}/{self._runs}] {trial.label}: {_account(summary)}"
+        if summary["status"] == "completed" and summary["inputs"] != trial.inputs:
             line += ", with an app, plugin or trace that has changed since the sweep began"
         shown = line if self._bar.live.is_started else f"{line} ({left})"
         self._out.print(shown, style="red" if summary["status"] == "failed" else None)
@@ -96,7 +96,7 @@ class SweepProgress:
 def _account(summary: Mapping[str, Any]) -> str:
     if summary["status"] == "failed":
         return f"failed: {summary['error']}"
-    updates, metrics = summary["updates"], from_json(summary["metrics"])
+    updates, metrics = summary["updates"], metrics_from_json(summary["metrics"])
     parts = [
         wording.duration(summary["seconds"]),
         f"{updates['delivered']}/{updates['expected']} updates",

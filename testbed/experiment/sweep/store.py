@@ -16,7 +16,7 @@ import msgspec
 from testbed.core.errors import InputError
 from testbed.experiment.folder import refuse_taken, writing
 from testbed.experiment.sweep.data import Data
-from testbed.experiment.sweep.plan import Cell, Plan
+from testbed.experiment.sweep.plan import Plan, Trial
 from testbed.results.files import FORMAT, GrowingTable, Row, read_json, replace_file, write_json
 from testbed.scenario import yaml_text
 from testbed.scenario.app import flatten
@@ -55,31 +55,31 @@ class Store:
         """Where the table of a different sweep that was in this folder has gone."""
         self._write_manifest()
         self._rows: dict[str, Row] = {}
-        for cell in plan.cells:
-            if summary := self._reusable_summary(cell):
-                self._rows[cell.folder] = _row(cell, summary)
+        for trial in plan.trials:
+            if summary := self._reusable_summary(trial):
+                self._rows[trial.folder] = _row(trial, summary)
         rows = self.rows()
         first = dict.fromkeys([*plan.grid.vary, "case", "seed", "folder", "status"])
         self._table = GrowingTable(folder / "sweep.csv", list(first), rows)
         replace_file(folder / "scenario.yaml", yaml_text.dump(plan.document).encode())
 
-    def holds(self, cell: Cell) -> bool:
-        return cell.folder in self._rows
+    def holds(self, trial: Trial) -> bool:
+        return trial.folder in self._rows
 
     def rows(self) -> list[Row]:
-        return [self._rows[cell.folder] for cell in self.plan.cells if self.holds(cell)]
+        return [self._rows[trial.folder] for trial in self.plan.trials if self.holds(trial)]
 
-    def clear(self, cell: Cell) -> None:
+    def clear(self, trial: Trial) -> None:
         """Removes what a failed or interrupted attempt left, and sets any other aside."""
-        folder = self.folder / cell.folder
-        unfinished = self._summary_of(cell).get("status") in ("failed", "interrupted")
+        folder = self.folder / trial.folder
+        unfinished = self._summary_of(trial).get("status") in ("failed", "interrupted")
         if (folder / "summary.json").exists() and not unfinished:
             folder.rename(tempfile.mkdtemp(prefix=f"{folder.name}.earlier-", dir=folder.parent))
         shutil.rmtree(folder, ignore_errors=True)
 
-    def add(self, cell: Cell, summary: Mapping[str, Any]) -> None:
-        self._rows[cell.folder] = _row(cell, summary)
-        self._table.append([self._rows[cell.folder]])
+    def add(self, trial: Trial, summary: Mapping[str, Any]) -> None:
+        self._rows[trial.folder] = _row(trial, summary)
+        self._table.append([self._rows[trial.folder]])
 
     def allow_downloads(self) -> None:
         """Files that have only been added by now are taken for the first run's own downloads."""
@@ -98,21 +98,21 @@ class Store:
         except (FileNotFoundError, msgspec.DecodeError):
             return {}
 
-    def _summary_of(self, cell: Cell) -> dict[str, Any]:
+    def _summary_of(self, trial: Trial) -> dict[str, Any]:
         try:
-            return read_json(self.folder / cell.folder / "summary.json")
+            return read_json(self.folder / trial.folder / "summary.json")
         except (OSError, msgspec.DecodeError):
             return {}
 
-    def _reusable_summary(self, cell: Cell) -> dict[str, Any] | None:
-        summary = self._summary_of(cell)
+    def _reusable_summary(self, trial: Trial) -> dict[str, Any] | None:
+        summary = self._summary_of(trial)
         # The inputs differ if the app was edited between the planning and the run.
-        good = summary.get("status") == "completed" and summary.get("inputs") == cell.inputs
+        good = summary.get("status") == "completed" and summary.get("inputs") == trial.inputs
         return summary if good else None
 
     def _keep_earlier_table(self) -> Path | None:
         manifest = self.folder / "sweep.json"
-        planned = {cell.folder for cell in self.plan.cells}
+        planned = {trial.folder for trial in self.plan.trials}
         try:
             before = {run["folder"] for run in read_json(manifest)["runs"]}
         except FileNotFoundError:
@@ -134,8 +134,8 @@ class Store:
     def _write_manifest(self) -> None:
         plan = self.plan
         runs = [
-            {"folder": cell.folder, "case": cell.case, "values": _cells_of(cell.values)}
-            for cell in plan.cells
+            {"folder": trial.folder, "case": trial.case, "values": _cells_of(trial.values)}
+            for trial in plan.trials
         ]
         manifest = {"format": FORMAT, "name": plan.name, "runs": runs, "same_data": self._same_data}
         write_json(self.folder / "sweep.json", manifest)
@@ -148,14 +148,14 @@ def _cells_of(values: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _row(cell: Cell, summary: Mapping[str, Any]) -> Row:
-    row = _cells_of(cell.values)
-    row |= {"case": cell.case, "seed": cell.scenario.seed, "folder": cell.folder}
+def _row(trial: Trial, summary: Mapping[str, Any]) -> Row:
+    row = _cells_of(trial.values)
+    row |= {"case": trial.case, "seed": trial.scenario.seed, "folder": trial.folder}
     for key, value in flatten(summary).items():
         if key == "fidelity.links":
             continue
         if isinstance(value, list):
             value = " ".join(value)
         # `rounds`, `runtime` and `emulator` can be varied too: what was asked keeps the name.
-        row[f"summary.{key}" if key in cell.values else key] = value
+        row[f"summary.{key}" if key in trial.values else key] = value
     return row

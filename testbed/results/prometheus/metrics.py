@@ -40,7 +40,7 @@ class RunMetrics:
         self.run = run_label(name)
         self.status = "running"
         self._lock = threading.Lock()
-        self._clients = range(scenario.clients)
+        self._clients = range(scenario.topology.clients)
         self._info = {
             "app": scenario.app.folder.name,
             "transport": scenario.transport.name,
@@ -131,12 +131,12 @@ class RunMetrics:
             yield self._family(f"updates_{outcome}_total", meaning, {(): count})
 
     def _messages(self) -> Iterator[Metric]:
-        lanes = [(direction, client) for direction in DIRECTIONS for client in self._clients]
+        links = [(direction, client) for direction in DIRECTIONS for client in self._clients]
         for name, meaning, sizes in (
             ("raw_bytes_total", "Bytes of messages before the codec.", self._raw_bytes),
             ("payload_bytes_total", "Bytes of messages after the codec.", self._payload_bytes),
         ):
-            values = {lane: sizes[lane] for lane in lanes}
+            values = {link: sizes[link] for link in links}
             yield self._family(name, meaning, values, "direction", "client")
         ratios = {}
         for direction in DIRECTIONS:

@@ -10,7 +10,7 @@ from testbed.results.traces import megabits
 
 
 def link_table(run: StoredRun) -> list[Table]:
-    rows = [_row(lane) for lane in run.summary["fidelity"].get("links", ())]
+    rows = [_row(link) for link in run.summary["fidelity"].get("links", ())]
     columns = ["Client", "Direction", "Packets", "Loss", "Rate", "Delay", "Fade"]
     caption = (
         "Asked → measured. A ? had too little traffic to measure:"
@@ -33,19 +33,19 @@ def trace_table(runs: Sequence[StoredRun]) -> list[Table]:
     return [Table(columns, list(rows), "Each trace loops.")] if rows else []
 
 
-def _row(lane: dict[str, Any]) -> list[object]:
+def _row(link: dict[str, Any]) -> list[object]:
     def pair(key: str, show: Callable[[float], str]) -> str:
-        values = (lane.get(key), lane.get(f"measured_{key}"))
+        values = (link.get(key), link.get(f"measured_{key}"))
         return " → ".join("?" if value is None else show(value) for value in values)
 
-    in_seconds = lane.get("burst_unit") == "seconds"
-    fade = wording.duration if in_seconds else lambda count: f"{wording.number(count)} packets"
+    in_seconds = link.get("burst_unit") == "seconds"
+    length = wording.duration if in_seconds else lambda count: f"{wording.number(count)} packets"
     return [
-        lane["client"],
-        lane["direction"],
-        f"{lane['packets']:,}",
+        link["client"],
+        link["direction"],
+        f"{link['packets']:,}",
         pair("loss", wording.percent),
         pair("rate", megabits),
         pair("delay", wording.duration),
-        pair("burst", fade) if lane.get("burst") else "none",
+        pair("burst", length) if link.get("burst") else "none",
     ]

@@ -37,7 +37,7 @@ def free_metrics_port() -> int:
     )
 
 
-def obstacle() -> str | None:
+def unsupported_reason() -> str | None:
     """Why an engine that can run containers cannot serve the dashboards."""
     if has_option(inspect(), "rootless"):
         return "Rootless Docker keeps them in a network of its own, apart from the run."

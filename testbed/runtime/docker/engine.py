@@ -36,8 +36,8 @@ def find_address() -> str:
         return str(json.loads(file.read_bytes())["Endpoints"]["docker"]["Host"])
     except (OSError, ValueError, LookupError, TypeError) as error:
         named_here = os.environ.get("DOCKER_CONTEXT")
-        mend = "Unset DOCKER_CONTEXT." if named_here else "Run: docker context use default"
-        raise InputError(f"The Docker context '{name}' is gone or damaged. {mend}") from error
+        fix = "Unset DOCKER_CONTEXT." if named_here else "Run: docker context use default"
+        raise InputError(f"The Docker context '{name}' is gone or damaged. {fix}") from error
 
 
 def connect() -> DockerClient:
@@ -51,7 +51,7 @@ def connect() -> DockerClient:
         return DockerClient(address, max_pool_size=REQUESTS_AT_ONCE)
     except (InvalidConfigFile, ValueError) as error:
         file = config_folder() / "config.json"
-        raise InputError(f"Docker's {file} is damaged ({error}). Mend or remove it.") from error
+        raise InputError(f"Docker's {file} is damaged ({error}). Fix or remove it.") from error
     except ENGINE_ERRORS as error:
         path = Path(address.partition("://")[2])
         if os.access(path, os.F_OK) and not os.access(path, os.W_OK):
@@ -86,8 +86,8 @@ def inspect() -> dict[str, Any]:
     return info
 
 
-def obstacle() -> str | None:
-    """Why this user cannot run in containers here, and the mend."""
+def unsupported_reason() -> str | None:
+    """Why this user cannot run in containers here, and the fix."""
     try:
         inspect()
     except InputError as error:

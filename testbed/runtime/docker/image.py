@@ -23,7 +23,7 @@ from testbed.runtime.docker.requirements import DISTRIBUTION, requirement_files
 from testbed.runtime.docker.sources import Sources
 from testbed.scenario import Scenario
 
-_MEND = "Mend that, or write runtime: namespaces."
+_FIX = "Fix that, or write runtime: namespaces."
 _LINES_IN_AN_ERROR = 15
 _ONE_BUILD = threading.Lock()  # A sweep's runs start side by side.
 
@@ -57,11 +57,11 @@ class Image:
                     self._build(engine)
         except StoreError as error:
             raise RunError(
-                f"Docker's credential helper fails: {explain(error)}. Mend it, or take credsStore "
+                f"Docker's credential helper fails: {explain(error)}. Fix it, or take credsStore "
                 f"and credHelpers out of {config_folder() / 'config.json'}."
             ) from error
         except (*ENGINE_ERRORS, HTTPError) as error:  # urllib3's, if the engine breaks off.
-            raise RunError(f"The image did not build: {explain(error)}.\n{_MEND}") from error
+            raise RunError(f"The image did not build: {explain(error)}.\n{_FIX}") from error
         return self.tag
 
     def _build(self, engine: DockerClient) -> None:
@@ -106,7 +106,7 @@ def _follow(messages: Iterable[dict[str, Any]], console: Console) -> None:
         for message in messages:
             if cause := message.get("errorDetail", {}).get("message") or message.get("error"):
                 headline = f"The image did not build: {' '.join(cause.split())}"
-                raise RunError("\n".join([headline, *latest, _MEND]))
+                raise RunError("\n".join([headline, *latest, _FIX]))
             output = Text.from_ansi(message.get("stream") or message.get("status", "")).plain
             for line in filter(None, map(str.strip, output.splitlines())):
                 if line.startswith("Step "):

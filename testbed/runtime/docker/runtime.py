@@ -66,7 +66,7 @@ class Docker(Runtime):
     @contextmanager
     def hosts(self, folder: Path) -> Iterator[dict[int, Host]]:
         self.prepare()
-        with self._containers(folder, range(AIR, self.scenario.clients), math.inf) as hosts:
+        with self._containers(folder, self.nodes, math.inf) as hosts:
             yield hosts
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""A cell's journey to another machine and back, with no disk in common.
+"""A trial packed for a Ray node, and its results packed for the way back. No disk is shared.
 
 Inputs keep their absolute paths, below a root on the other machine. Putting that root before
 the scenario's paths, and taking it out of the results, is all the translation there is.
@@ -30,13 +30,13 @@ MAX_INPUT_BYTES = 10**9
 _LIFE_OF_THE_WORKER = ExitStack()
 
 
-class _Order(msgspec.Struct):
+class _PackedTrial(msgspec.Struct):
     scenario: dict[str, Any]
     paths: list[str]
     code: str
 
 
-class _Result(msgspec.Struct):
+class _PackedResult(msgspec.Struct):
     error: str = ""
     root: str = ""
     files: bytes = b""
@@ -61,15 +61,15 @@ def pack_inputs(scenario: Scenario) -> bytes:
 
 def pack_order(scenario: Scenario) -> bytes:
     paths = [str(path) for path in paths_of(scenario)]
-    return msgspec.msgpack.encode(_Order(scenario.written(), paths, software()["code"]))
+    return msgspec.msgpack.encode(_PackedTrial(scenario.written(), paths, software()["code"]))
 
 
 def run_order(packed_order: bytes, inputs: bytes) -> bytes:
     """Runs on the other machine. Raises InterruptedError if that is told to stop meanwhile."""
-    order = msgspec.msgpack.decode(packed_order, type=_Order)
+    order = msgspec.msgpack.decode(packed_order, type=_PackedTrial)
     if order.code != software()["code"]:
         error = "A Ray node has another version of testbed. Install the same one on every node."
-        return msgspec.msgpack.encode(_Result(error))
+        return msgspec.msgpack.encode(_PackedResult(error))
     place = _worker_folder()
     place.mkdir(mode=0o700)
     try:
@@ -79,16 +79,16 @@ def run_order(packed_order: bytes, inputs: bytes) -> bytes:
         if execute(scenario, folder, [events]).status == "interrupted":
             raise InterruptedError
         files = _zipped(folder.rglob("*"), folder)
-        result = _Result("", str(root), files, [(type(e).__name__, e) for e in events.events])
+        result = _PackedResult("", str(root), files, [(type(e).__name__, e) for e in events.events])
     except (InputError, RunError) as error:
-        result = _Result(f"On a Ray node: {error}")
+        result = _PackedResult(f"On a Ray node: {error}")
     finally:
         shutil.rmtree(place, ignore_errors=True)
     return msgspec.msgpack.encode(result)
 
 
 def unpack_result(packed: bytes, scenario: Scenario, folder: Path, sinks: Sequence[Sink]) -> None:
-    result = msgspec.msgpack.decode(packed, type=_Result)
+    result = msgspec.msgpack.decode(packed, type=_PackedResult)
     if result.error:
         raise RunError(result.error)
     archive = zipfile.ZipFile(io.BytesIO(result.files))
@@ -115,7 +115,7 @@ class _EventLog:
 
 @cache
 def _worker_folder() -> Path:
-    """The same for all cells of this process, so that they can share a warm host."""
+    """The same for all trials of this process, so that they can share a warm host."""
     _LIFE_OF_THE_WORKER.enter_context(WarmHost())
     with tempfile.TemporaryDirectory(prefix="testbed-") as unique:
         return Path(unique).resolve()

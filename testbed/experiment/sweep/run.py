@@ -1,4 +1,4 @@
-"""Runs the cells that a sweep's folder does not hold yet."""
+"""Runs the trials that a sweep's folder does not hold yet."""
 
 import threading
 from collections import deque
@@ -15,7 +15,7 @@ from testbed.core.errors import InputError, RunError, shortages_explained
 from testbed.core.events import Sink
 from testbed.experiment.interrupts import deferred_interrupts
 from testbed.experiment.sweep.local import LocalRunner, Runner
-from testbed.experiment.sweep.plan import Cell, Plan
+from testbed.experiment.sweep.plan import Plan, Trial
 from testbed.experiment.sweep.progress import SweepProgress
 from testbed.experiment.sweep.store import Store, open_store
 from testbed.results.files import FORMAT, read_json, write_json
@@ -57,28 +57,28 @@ def run_sweep(plan: Plan, options: Options) -> Outcome:
         runner = stack.enter_context(closing(_runner(plan, options.ray)))
         store = stack.enter_context(open_store(options.out or plan.default_folder, plan))
         plan = store.plan
-        for run in (store.folder / cell.folder for cell in plan.cells if store.holds(cell)):
+        for run in (store.folder / trial.folder for trial in plan.trials if store.holds(trial)):
             if options.run_reports and not (run / "report.html").exists():
                 build_report([run])
         # One repeat of every cell comes first: drift then touches all cells alike, and a sweep
         # that is cut short still shows the whole grid.
-        waiting = sorted((c for c in plan.cells if not store.holds(c)), key=lambda c: c.repeat)
+        waiting = sorted((t for t in plan.trials if not store.holds(t)), key=lambda t: t.repeat)
         if waiting:
             runner.prepare()
         jobs = min(options.jobs or runner.jobs, len(waiting)) or 1
         where = f"on Ray at {options.ray}" if options.ray else f"{jobs} at a time"
-        progress = SweepProgress(store, len(plan.cells), where, options.quiet)
+        progress = SweepProgress(store, len(plan.trials), where, options.quiet)
         progress.name_files_left_behind(left_behind)
         workers = _Workers(runner, store, options)
         ended = workers.run(waiting, jobs)
         with deferred_interrupts(workers.stop), progress, closing(ended):
-            for number, (cell, summary) in enumerate(ended):
-                store.add(cell, summary)
+            for number, (trial, summary) in enumerate(ended):
+                store.add(trial, summary)
                 if not number:
                     store.allow_downloads()
-                progress.finished(cell, summary)
+                progress.finished(trial, summary)
         store.put_in_order()
-        interrupted = not all(map(store.holds, plan.cells))
+        interrupted = not all(map(store.holds, plan.trials))
         progress.conclude(build_report([store.folder]), interrupted)
         failed = sum(row["status"] == "failed" for row in store.rows())
         return Outcome(store.folder, failed, interrupted)
@@ -86,10 +86,10 @@ def run_sweep(plan: Plan, options: Options) -> Outcome:
 
 def _runner(plan: Plan, ray: str | None) -> Runner:
     if ray is None:
-        return LocalRunner(plan.cells)
+        return LocalRunner(plan.trials)
     from testbed.experiment.sweep.cluster import RayRunner
 
-    return RayRunner(ray, plan.cells)
+    return RayRunner(ray, plan.trials)
 
 
 class _Workers:
@@ -100,12 +100,12 @@ class _Workers:
         self._runner = runner
         self._store = store
         self._options = options
-        self._waiting: deque[Cell | None] = deque()
-        self._ended: SimpleQueue[tuple[Cell, Summary] | None] = SimpleQueue()
+        self._waiting: deque[Trial | None] = deque()
+        self._ended: SimpleQueue[tuple[Trial, Summary] | None] = SimpleQueue()
 
-    def run(self, cells: list[Cell], jobs: int) -> Generator[tuple[Cell, Summary], None, None]:
-        """Each cell that completes or fails, as it does. None ends a worker, and says so."""
-        self._waiting.extend([*cells, *[None] * jobs])
+    def run(self, trials: list[Trial], jobs: int) -> Generator[tuple[Trial, Summary], None, None]:
+        """Each trial that completes or fails, as it does. None ends a worker, and says so."""
+        self._waiting.extend([*trials, *[None] * jobs])
         with ThreadPoolExecutor(jobs) as pool:
             workers = [pool.submit(self._work) for _ in range(jobs)]
             try:
@@ -119,22 +119,22 @@ class _Workers:
     def _work(self) -> None:
         try:
             with WarmHost():
-                while not self.stop.is_set() and (cell := self._waiting.popleft()):
-                    if summary := self._attempt(cell):
-                        self._ended.put((cell, summary))
+                while not self.stop.is_set() and (trial := self._waiting.popleft()):
+                    if summary := self._attempt(trial):
+                        self._ended.put((trial, summary))
         except BaseException:
-            self.stop.set()  # Such as a full disk, which the other cells would meet too.
+            self.stop.set()  # Such as a full disk, which the other trials would meet too.
             raise
         finally:
             self._ended.put(None)
 
-    def _attempt(self, cell: Cell) -> Summary | None:
+    def _attempt(self, trial: Trial) -> Summary | None:
         """None if it was stopped."""
-        folder, watcher = self._store.folder.resolve() / cell.folder, self._options.watcher
-        sinks = [watcher(cell.scenario, f"{folder.parent.name}/{folder.name}")] if watcher else []
-        self._store.clear(cell)
+        folder, watcher = self._store.folder.resolve() / trial.folder, self._options.watcher
+        sinks = [watcher(trial.scenario, f"{folder.parent.name}/{folder.name}")] if watcher else []
+        self._store.clear(trial)
         try:
-            self._runner.run(cell, folder, sinks, self.stop)
+            self._runner.run(trial, folder, sinks, self.stop)
         except (InputError, RunError) as error:
             failure = {"format": FORMAT, "status": "failed", "error": str(error)}
             folder.mkdir(exist_ok=True)

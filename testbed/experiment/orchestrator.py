@@ -53,7 +53,7 @@ class RunFailed(Exception):
         self.failure = failure
 
 
-class Conductor:
+class Orchestrator:
     """Its methods raise RunFailed or KeyboardInterrupt; `finish` may follow either."""
 
     def __init__(
@@ -88,15 +88,15 @@ class Conductor:
     def wire(self, in_containers: bool, pcap: bool) -> str:
         """Brings the links up, and returns the emulator that shapes them."""
         self._air = self._launcher.start_air(in_containers, pcap)
-        self._launcher.preload(range(SERVER, self._scenario.clients))
+        self._launcher.preload(self._scenario.topology.nodes)
         self._wait(lambda: self._emulator is not None)
         assert self._emulator
         return self._emulator
 
-    def play(self) -> None:
+    def run(self) -> None:
         """Starts the nodes, and returns when the ServerApp has."""
         late = [device for device in self._scenario.devices() if device.faults.join > 1]
-        for node in range(SERVER, self._scenario.clients):
+        for node in self._scenario.topology.nodes:
             if not self._processes.has_host(node):
                 cause = describe_exit(HOST_GONE)
                 raise RunFailed(Failed(f"The {name_of(node)} did not start: {cause}."))
@@ -273,9 +273,9 @@ class Conductor:
             if done() or time.monotonic() >= deadline or self._seconds_left() <= 0:
                 return done()
             for process, event in self._processes.poll(_POLL_SECONDS):
-                self._hear(process, event)
+                self._on_event(process, event)
 
-    def _hear(self, process: Process | None, event: Event) -> None:
+    def _on_event(self, process: Process | None, event: Event) -> None:
         match event:
             case Failed():
                 self._failure = self._failure or event
@@ -294,7 +294,7 @@ class Conductor:
                 process.busy_until = math.inf
                 self._publish(event)
             case Exited(status=status) if process:
-                self._mourn(process, describe_exit(status))
+                self._on_exit(process, describe_exit(status))
             case AirReady(emulator=emulator):
                 self._emulator = emulator
             case RoundStarting() | RoundEnded() | AppFinished():
@@ -304,10 +304,11 @@ class Conductor:
                 self._counters_owed -= isinstance(event, LinkCounters)
                 self._publish(event)
 
-    def _mourn(self, process: Process, cause: str) -> None:
+    def _on_exit(self, process: Process, cause: str) -> None:
         if self._finishing or self._app_finished or process in self._dying:
             return
-        if process.node > SERVER and (process.ready or self.rounds_started):
+        is_client = self._scenario.topology.is_client(process.node)
+        if is_client and (process.ready or self.rounds_started):
             self._lose(process.node, cause if process.role == "app" else f"its modem died: {cause}")
         elif not self._failure:
             self._failure = Failed(f"The {process.name} ended early: {cause}. See logs/.")
