@@ -22,14 +22,15 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy"}
 with suppress(ImportError, AttributeError):
     if hasattr(pkgutil.resolve_name("numba.core.cpu:CPUTargetOptions"), "_nrt"):
         _OPTIONS["_nrt"] = False
-_INNER: dict[str, Any] = _OPTIONS | {"no_cfunc_wrapper": True, "no_cpython_wrapper": True}
+_KERNEL: dict[str, Any] = _OPTIONS | {"no_cfunc_wrapper": True}
+_INNER: dict[str, Any] = _KERNEL | {"no_cpython_wrapper": True}
 
 
 def kernel(function: F) -> F:
     """A loop that Python calls. It is compiled on its first call, or loaded from the cache."""
     # numba watches only the function's own file, so the cache's name has to cover its callees.
     function.__qualname__ = f"{function.__name__}_{_digest(function.__module__.split('.')[1]):x}"
-    return cast(F, numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
+    return cast(F, numba.njit(cache=True, nogil=True, **_KERNEL)(function))
 
 
 def inline(function: F) -> F:
