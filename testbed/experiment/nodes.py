@@ -82,7 +82,7 @@ class Launcher:
     def start(self, node: int) -> Node:
         app = self._processes.spawn(node, "app", self._app_entry(node))
         modem = self._processes.spawn(node, "modem", self._modem_entry(), self._networks[node])
-        order = ModemOrder(node, self._scenario.clients, self._scenario.transport.written())
+        order = ModemOrder(node, self._scenario.topology, self._scenario.transport.written())
         app_end, modem_end = socket.socketpair()
         with modem_end:
             modem.tell(order, [modem_end.fileno()])
@@ -101,7 +101,7 @@ class Launcher:
 
     def _modem_entry(self) -> str:
         stock = self._scenario.uses_stock_flower
-        return "testbed.flower.stock.modem:main" if stock else "testbed.transport.modem:main"
+        return "testbed.flower.stock.modem:main" if stock else "testbed.driver.real.modem:main"
 
     def _app_entry(self, node: int) -> str:
         package = "testbed.flower.stock" if self._scenario.uses_stock_flower else "testbed.flower"

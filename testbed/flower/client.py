@@ -11,6 +11,7 @@ from testbed.core.channel import Channel
 from testbed.core.cpu import waited_for_cpu
 from testbed.core.events.learning import AppOrder, MessageDecoded, NoTraining
 from testbed.core.events.run import Ready
+from testbed.driver.real.port import Port
 from testbed.flower.contention import report_wait
 from testbed.flower.identity import assume_identity
 from testbed.flower.loading import load, unload
@@ -21,7 +22,6 @@ from testbed.flower.worker import Worker, error_reply
 from testbed.message.endpoints import ClientEndpoint
 from testbed.message.parcel import Dropped, Outgoing
 from testbed.message.settings import MessageSettings
-from testbed.transport.port import Port
 
 _WORTH_COLLECTING_BYTES = 8_000_000
 

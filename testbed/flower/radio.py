@@ -11,12 +11,12 @@ from testbed.core.delivery import Delivery
 from testbed.core.events.learning import MessageDecoded
 from testbed.core.events.message import RecordsCounted
 from testbed.core.nodes import SERVER
+from testbed.driver.real.port import Port
 from testbed.flower.carrier import Carrier, Inbox, Request
 from testbed.flower.sending import Sender
 from testbed.flower.wire import parcel_to_reply, requests_to_parcels
 from testbed.message.endpoints import ServerEndpoint
 from testbed.message.parcel import Dropped
-from testbed.transport.port import Port
 
 
 class Radio(Carrier):

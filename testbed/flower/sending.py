@@ -3,12 +3,13 @@
 import time
 
 from testbed.core.channel import Channel
+from testbed.core.delivery import Send
 from testbed.core.events.learning import MessageSent
 from testbed.core.events.message import RecordsCounted
 from testbed.core.nodes import SERVER, Direction
+from testbed.driver.real.port import Port
 from testbed.flower.messages import Envelope
 from testbed.message.parcel import Outgoing
-from testbed.transport.port import Port
 
 
 class Sender:
@@ -26,7 +27,8 @@ class Sender:
         codec_seconds: float,
     ) -> None:
         at = time.monotonic()
-        self._port.send(number, outgoing.payload, envelope.deadline)
+        payload = outgoing.payload
+        self._port.send(Send(number, payload.shared, payload.own, envelope.deadline - at))
         direction: Direction = "downlink" if self._node == SERVER else "uplink"
         if outgoing.counts:
             self._control.send(RecordsCounted(direction, outgoing.counts))

@@ -18,6 +18,7 @@ from testbed.core.errors import InputError
 from testbed.core.events.learning import AppFinished, AppOrder, NoTraining, Proceed
 from testbed.core.events.run import ClientBack, ClientLost, ModelSaved, ModelSaving, Ready, Stop
 from testbed.core.nodes import SERVER
+from testbed.driver.real.port import Port
 from testbed.flower import legacy, model
 from testbed.flower.carrier import Carrier
 from testbed.flower.exchanges import Exchanges
@@ -31,7 +32,6 @@ from testbed.flower.seeding import Seeder
 from testbed.message.endpoints import ServerEndpoint
 from testbed.message.settings import MessageSettings
 from testbed.message.weighting import ArrivalWeighting
-from testbed.transport.port import Port
 
 
 def main(order: AppOrder, fds: list[int], control: Channel) -> None:

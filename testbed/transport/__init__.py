@@ -1,1 +1,1 @@
-"""Socket-layer plugins, and the modem process that drives them."""
+"""Socket-layer plugins, and the modem that keeps their deadlines."""

@@ -7,14 +7,12 @@ from dataclasses import dataclass
 from selectors import BaseSelector
 from typing import Any, ClassVar
 
-from testbed.core.delivery import Estimate
+from testbed.core.delivery import Estimate, Send
+from testbed.core.nodes import EVERYONE as EVERYONE  # For plugins.
 from testbed.core.plugins import Plugin
-from testbed.transport.body import Send
 from testbed.transport.station import Station
 
 NEVER = math.inf
-EVERYONE = -2
-"""The destination of a datagram that the server sends once to all clients."""
 
 Datagrams = tuple[int, Sequence[bytes]]
 """A destination, and what to send there."""
@@ -75,6 +73,8 @@ class DatagramTransport(Transport):
     """True if it sends to EVERYONE."""
     read_pause = 0.0
     """Seconds that the next datagrams may wait. Reading several at a time saves much CPU."""
+    max_batch_wait = 0.0
+    """Seconds that a sender may wait for several packets to fall due. The driver sets it."""
     read_until = NEVER
     """Datagrams that came after this may still wait in the socket."""
 

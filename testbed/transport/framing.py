@@ -2,8 +2,7 @@
 
 import struct
 
-from testbed.core.delivery import Buffer
-from testbed.transport.body import Body, Send
+from testbed.core.delivery import Body, Buffer, Send
 from testbed.transport.spool import Spool
 from testbed.transport.station import Station
 
@@ -42,6 +41,7 @@ class FrameReader:
                 confirmed.append(message)
             else:
                 if self._body is None:
+                    self._station.begin(self._peer, message)
                     self._body, self._received = Spool(), 0
                 piece = rest[: size - self._received]
                 self._body.write(self._received, piece)

@@ -1,242 +1,160 @@
-"""The process behind the link: it runs one transport between its app and its sockets."""
+"""Keeps the deadlines and the books, so that a transport only has to move bytes.
 
-import fcntl
-import gc
-import socket
-import struct
-import time
+It reads no clock and does no I/O. A driver moves the transport's packets, and then calls `poll`.
+
+The message number that a transport sees holds connection ids, at no cost in bytes. From the top:
+5 bits for the sender's id, 2 that tell which of its parent's connections a reply answers (0 if it
+is no reply), and 24 for the app's number. So nothing from before a restart matches what follows it.
+"""
+
+import heapq
 from collections import deque
-from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
-from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from testbed.core import linux
-from testbed.core.channel import Channel
-from testbed.core.events.run import Ready, Stop
-from testbed.core.events.transport import Arrived, ModemAccount, ModemOrder, SendEnded
-from testbed.core.nodes import BROADCAST_GROUP, INTERFACE, SERVER, Direction, address_of
-from testbed.link.wiring import configure_node, socket_drops
-from testbed.transport.base import (
-    EVERYONE,
-    NEVER,
-    DatagramTransport,
-    Network,
-    SocketTransport,
-    Transport,
-)
-from testbed.transport.driver import DatagramDriver
-from testbed.transport.mailbox import Letter, Mailbox
-from testbed.transport.port import PortCancel, PortDelivery, PortSend
-from testbed.transport.registry import TRANSPORTS
-from testbed.transport.station import Station
-from testbed.transport.usage import SHORTEST_STALL, Usage, unread_since
+from testbed.core.delivery import MAX_TRAILER_BYTES, Delivery, Send, read_trailer
+from testbed.core.errors import RunError
+from testbed.core.events.transport import Arrived, SendEnded
+from testbed.transport.base import NEVER, Transport
+from testbed.transport.spool import Spool
 
-PORT = 7400
-_SIOCGIFMTU = 0x8921
-_LONGEST_WAIT = 86400.0
-_WORKING_BYTES = 8 << 20  # A few copies of a block of packets.
+_CONNECTIONS, _ECHOES, _MESSAGES = 1 << 5, 1 << 2, 1 << 24
+_CLOCK_DRIFT = 1e-4  # The most by which two quartz clocks part, in seconds a second.
 
 
-def main(order: ModemOrder, fds: list[int], control: Channel) -> None:
-    configure_node(order.node, order.clients)
-    choice = TRANSPORTS.choose(order.transport)
-    station = Station(order.node, order.clients, _interface_mtu())
-    addresses = {node: address_of(node) for node in (order.node, *station.peers)}
-    network = Network(addresses, BROADCAST_GROUP, PORT)
-    transport = choice.plugin(choice.options, station)
-    held = {
-        name: _try_sysctl(name, value) for name, value in transport.sysctls(choice.options).items()
-    }
-    gc.freeze()  # A full collection of all that the host imported would stall the pacing.
-    linux.keep_freed_memory(_WORKING_BYTES)
-    Modem(transport, network, fds[0], control).run(held)
+def _echo_of(connection: int) -> int:
+    return 1 + connection % (_ECHOES - 1)
 
 
-def _try_sysctl(name: str, value: str) -> str:
-    """Returns the value that holds. A container is given its values when it is made."""
-    file = Path("/proc/sys", *name.split("."))
-    with suppress(OSError):
-        file.write_text(value)
-    return " ".join(file.read_text().split())
+@dataclass
+class _OpenSend:
+    number: int
+    deadline: float = NEVER
+    unconfirmed: set[int] = field(default_factory=set)
 
 
-def _interface_mtu() -> int:
-    request = struct.Struct("16si20x")
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        answer = fcntl.ioctl(probe, _SIOCGIFMTU, request.pack(INTERFACE.encode(), 0))
-    return int(request.unpack(answer)[1])
+@dataclass
+class _Peer:
+    connection: int
+    offset: float = NEVER
+    """The least by which our clock at a message's first packet was ahead of its `sent_at`."""
+    offset_at: float = 0.0
 
 
 class Modem:
-    """Keeps the deadlines and the books, so that a transport only has to move bytes."""
+    """`connection` counts the node's earlier starts. `cpu_for` gives a peer's unbooked CPU time."""
 
-    def __init__(self, transport: Transport, network: Network, app: int, control: Channel) -> None:
-        self._transport = transport
-        self._station = transport.station
-        self._app = Mailbox[PortSend | PortCancel](app, PortSend | PortCancel, blocking=False)
-        self._control = control
-        self._selector = DefaultSelector()
-        self._selector.register(self._app, EVENT_READ)
-        self._selector.register(control, EVENT_READ)
-        self._driver: DatagramDriver | None = None
-        if isinstance(transport, DatagramTransport):
-            self._driver = DatagramDriver(transport, network, self._selector)
-        elif isinstance(transport, SocketTransport):
-            transport.open(network, self._selector)
-        self._unconfirmed: dict[int, set[int]] = {}
-        self._deadlines: dict[int, float] = {}
-        self._for_app: deque[Letter] = deque()
-        self._app_is_gone = False
-        self._usage = Usage()
-        self._bytes_since_trim = 0
+    def __init__(
+        self,
+        transport: Transport,
+        connection: int = 0,
+        cpu_for: Callable[[int], float] = lambda peer: 0.0,
+    ) -> None:
+        if connection >= _CONNECTIONS:
+            raise RunError(f"A node can start only {_CONNECTIONS} times in one run.")
+        self.transport, self.station = transport, transport.station
+        self.events: deque[Arrived | SendEnded] = deque()
+        self.deliveries: deque[tuple[Delivery, Spool]] = deque()
+        """The driver joins each pair with `Delivery.with_body`, where the app runs."""
+        self.open_sends: dict[int, _OpenSend] = {}
+        self._connection, self._cpu_for = connection, cpu_for
+        self._deadlines: list[tuple[float, int]] = []
+        self._peers: dict[int, _Peer] = {}
+        self._echoes: dict[int, int] = {}
+        self._begun_at: dict[tuple[int, int], float] = {}
 
-    def run(self, sysctls: Mapping[str, str]) -> None:
-        """Until the experiment says Stop."""
-        try:
-            self._control.send(Ready())
-            while self._turn():
-                pass
-            self._send_account(sysctls)
-        finally:
-            for key in list(self._selector.get_map().values()):
-                key.fileobj.close()  # type: ignore[union-attr]
-            self._selector.close()
+    def send(self, send: Send, now: float) -> None:
+        message = send.message
+        if message >= _MESSAGES:
+            raise RunError(f"A run can send only {_MESSAGES:,} messages. Use fewer rounds.")
+        if not send.own_pieces:
+            return
+        echo = self._echoes.get(message, 0) if self.station.parent in send.own_pieces else 0
+        number = (self._connection * _ECHOES + echo) * _MESSAGES + message
+        if message in self.open_sends and self.open_sends[message].number != number:
+            self.cancel(message, now)  # It answers a parent that has restarted since.
+        open_send = self.open_sends.setdefault(message, _OpenSend(number))
+        open_send.unconfirmed.update(send.own_pieces)
+        if send.ttl is not None:
+            open_send.deadline = now + send.ttl
+            heapq.heappush(self._deadlines, (open_send.deadline, message))
+        self.transport.send(replace(send, message=number, sent_at=now), now)
 
-    def _turn(self) -> bool:
-        wake = min([self._transport.wake_at(), *self._deadlines.values()])
-        if wake == NEVER and self._bytes_since_trim > 2 * _WORKING_BYTES:
-            self._bytes_since_trim = 0
-            linux.give_back_freed_memory()
-        if self._driver and not self._for_app:
-            self._driver.pause(wake)
-        sending, resting_since = bool(self._unconfirmed), time.monotonic()
-        served: set[int] = set()
-        stopping = False
-        wait = None if wake == NEVER else min(wake - resting_since, _LONGEST_WAIT)
-        selected = self._selector.select(wait)
-        if self._driver:
-            self._driver.note_selection()
-        woken_at = time.monotonic()
-        due = min(wake, woken_at)
-        may_have_stalled = woken_at - resting_since > SHORTEST_STALL
-        if may_have_stalled:
-            due = min(due, self._unread_since())
-        for key, ready in selected:
-            if key.fileobj is self._control:
-                stopping = isinstance(self._control.receive(), Stop)
-            elif key.fileobj is self._app:
-                due = min(due, self._serve_app(ready))
+    def cancel(self, message: int, now: float) -> None:
+        self.poll(now)
+        if open_send := self.open_sends.get(message):
+            self.transport.cancel(open_send.number, now)
+            for recipient in sorted(open_send.unconfirmed):
+                self._end(recipient, open_send.number, "timeout", now)
+
+    def wake_at(self) -> float:
+        return min(self.transport.wake_at(), self._next_deadline())
+
+    def expire(self, now: float) -> None:
+        """Gives up each send whose time to live has ended."""
+        while self._next_deadline() <= now:
+            self.cancel(heapq.heappop(self._deadlines)[1], now)
+
+    def poll(self, now: float) -> None:
+        """Turns what the transport has reported into events and deliveries."""
+        station = self.station
+        while station.begun:
+            self._begun_at.setdefault(station.begun.pop(), now)
+        while station.received:
+            sender, number, body, arrived = station.received.popleft()
+            begun_at = self._begun_at.pop((sender, number))
+            if self._accept(sender, number):
+                message, deadline = number % _MESSAGES, self._deadline_of(body, sender, begun_at)
+                delivery = Delivery(message, sender, arrived=arrived, deadline=deadline)
+                self.deliveries.append((delivery, body))
+                link, cpu = station.topology.link(sender, station.node), self._cpu_for(sender)
+                whole = arrived is None
+                self.events.append(Arrived(message, link.node, link.direction, now, whole, cpu))
             else:
-                served.update(key.data(time.monotonic()))
-        if may_have_stalled:  # A connection that was just accepted may hold old data.
-            due = min(due, self._unread_since())
-        now = time.monotonic()
-        for message in [message for message, at in self._deadlines.items() if at <= now]:
-            self._cancel(message, now)
-        if self._driver:
-            served |= self._driver.transmit(now)
-        elif isinstance(self._transport, SocketTransport):
-            self._transport.advance(now)
-        if EVERYONE in served or not served:
-            served = served.union(*self._unconfirmed.values()) - {EVERYONE}
-        self._usage.charge(served, sending, idle=max(due - resting_since, 0))
-        self._report(now)
-        return not stopping
+                station.drop("stale")
+        while station.confirmations:
+            self._end(*station.confirmations.popleft(), "delivered", now)
 
-    def _unread_since(self) -> float:
-        return min(
-            [unread_since(key.fileobj) for key, _ in self._selector.select(0)], default=NEVER
-        )
-
-    def _serve_app(self, ready: int) -> float:
-        """Never waits for the app. Returns when the order that it took was sent, or NEVER."""
-        try:
-            if ready & EVENT_READ:
-                return self._take_order()
-            self._hand_over()
-        except BlockingIOError:
-            self._selector.modify(self._app, EVENT_READ | (EVENT_WRITE if self._for_app else 0))
-        except EOFError:  # The experiment hears of it from the host, and decides what follows.
-            self._app_is_gone = True
-            self._for_app.clear()
-            self._selector.unregister(self._app)
-            self._app.close()
+    def _next_deadline(self) -> float:
+        while self._deadlines:
+            deadline, message = self._deadlines[0]
+            if message in self.open_sends and self.open_sends[message].deadline == deadline:
+                return deadline
+            heapq.heappop(self._deadlines)
         return NEVER
 
-    def _take_order(self) -> float:
-        order, body, sent_at = self._app.receive()
-        if isinstance(order, PortCancel):
-            self._cancel(order.message, time.monotonic())
-        else:
-            send = order.read(body)
-            self._bytes_since_trim += len(body)
-            if send.own:
-                self._unconfirmed.setdefault(send.message, set()).update(send.own)
-                if send.deadline is not None:
-                    self._deadlines[send.message] = send.deadline
-                self._transport.send(send, time.monotonic())
-        return sent_at
+    def _accept(self, sender: int, number: int) -> bool:
+        """False for a message from, or a reply to, a connection that has ended."""
+        connection, echo = divmod(number // _MESSAGES, _ECHOES)
+        if sender not in self._peers or connection > self._peers[sender].connection:
+            self._peers[sender] = _Peer(connection)
+        if connection < self._peers[sender].connection:
+            return False
+        if sender == self.station.parent:
+            self._echoes[number % _MESSAGES] = _echo_of(connection)
+        return echo in (0, _echo_of(self._connection))
 
-    def _hand_over(self) -> None:
-        while self._for_app:
-            self._app.send(self._for_app[0])
-            self._bytes_since_trim += self._for_app.popleft().body_end
-        self._selector.modify(self._app, EVENT_READ)
-
-    def _report(self, now: float) -> None:
-        while self._station.arrivals:
-            arrival = self._station.arrivals.popleft()
-            client, direction = self._name(arrival.sender, self._station.node)
-            whole, cpu = arrival.arrived is None, self._usage.claim(arrival.sender)
-            self._control.send(Arrived(arrival.message, client, direction, now, whole, cpu))
-            if not self._app_is_gone:
-                estimate = self._transport.estimate(arrival.sender)
-                delivery = PortDelivery(arrival.message, arrival.sender, arrival.arrived, estimate)
-                self._for_app.append(Letter.write(delivery, arrival.body))
-                self._serve_app(EVENT_WRITE)
-        while self._station.confirmations:
-            self._end(*self._station.confirmations.popleft(), "delivered", now)
-
-    def _cancel(self, message: int, now: float) -> None:
-        self._report(now)
-        if message in self._unconfirmed:
-            self._transport.cancel(message, now)
-            for recipient in sorted(self._unconfirmed[message]):
-                self._end(recipient, message, "timeout", now)
+    def _deadline_of(self, body: Spool, sender: int, begun_at: float) -> float:
+        """On our clock: never before the sender's, and later by the fastest first packet's trip."""
+        _, times = read_trailer(body.memory.tail(MAX_TRAILER_BYTES))
+        if times is None:
+            return NEVER
+        (sent_at, ttl), peer = times, self._peers[sender]
+        drift = _CLOCK_DRIFT * abs(begun_at - peer.offset_at)
+        peer.offset, peer.offset_at = min(peer.offset + drift, begun_at - sent_at), begun_at
+        return sent_at + peer.offset + ttl
 
     def _end(
-        self, recipient: int, message: int, outcome: Literal["delivered", "timeout"], now: float
+        self, recipient: int, number: int, outcome: Literal["delivered", "timeout"], now: float
     ) -> None:
-        waiting = self._unconfirmed.get(message, set())
-        if recipient not in waiting:
+        message = number % _MESSAGES
+        open_send = self.open_sends.get(message)
+        if not open_send or open_send.number != number or recipient not in open_send.unconfirmed:
             return
-        waiting.remove(recipient)
-        if not waiting:
-            del self._unconfirmed[message]
-            self._deadlines.pop(message, None)
-        client, direction = self._name(self._station.node, recipient)
-        cpu = self._usage.claim(recipient)
-        self._control.send(SendEnded(message, client, direction, now, outcome, cpu))
-
-    @staticmethod
-    def _name(sender: int, recipient: int) -> tuple[int, Direction]:
-        return (recipient, "downlink") if sender == SERVER else (sender, "uplink")
-
-    def _send_account(self, sysctls: Mapping[str, str]) -> None:
-        for message in list(self._unconfirmed):
-            self._cancel(message, time.monotonic())
-        drops = {f"dropped_{reason}": count for reason, count in self._station.drops.items()}
-        usage = self._usage
-        self._control.send(
-            ModemAccount(
-                node=self._station.node,
-                active_seconds=usage.active_seconds,
-                cpu_seconds=usage.cpu_seconds,
-                starved_seconds=usage.starved_seconds(),
-                socket_drops=socket_drops(),
-                details={**drops, **sysctls, **self._transport.details()},
-                stalled_seconds=usage.stalled_seconds,
-            )
-        )
+        open_send.unconfirmed.remove(recipient)
+        if not open_send.unconfirmed:
+            del self.open_sends[message]
+        link = self.station.topology.link(self.station.node, recipient)
+        cpu = self._cpu_for(recipient)
+        self.events.append(SendEnded(message, link.node, link.direction, now, outcome, cpu))

@@ -3,6 +3,7 @@
 import datetime
 import logging
 import ssl
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 from typing import Annotated, Any, Literal
@@ -16,10 +17,10 @@ from aioquic.quic.packet import QuicPacketType, pull_quic_header
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from testbed.core.delivery import Body, Send
 from testbed.core.errors import InputError
 from testbed.core.settings import AnyCase, Settings
 from testbed.transport.base import NEVER, Datagrams, DatagramTransport
-from testbed.transport.body import Body, Send
 from testbed.transport.framing import FrameReader, frame
 from testbed.transport.station import Station
 
@@ -48,9 +49,9 @@ class Quic(DatagramTransport):
     def __init__(self, options: Options, station: Station) -> None:
         super().__init__(options, station)
         _cap_backoff(QuicConnection(configuration=self._configuration(is_client=True)))  # A trial.
-        self._unconfirmed: dict[int, dict[int, Body]] = {peer: {} for peer in station.peers}
+        self._unconfirmed: dict[int, dict[int, Body]] = defaultdict(dict)
         self._outlets: dict[int, _Connection] = {}
-        self._inlets: dict[int, list[_Connection]] = {peer: [] for peer in station.peers}
+        self._inlets: dict[int, list[_Connection]] = defaultdict(list)
         self._wakes: dict[_Connection, float] = {}
         self._replies: list[Datagrams] = []
 

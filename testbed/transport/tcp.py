@@ -11,12 +11,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from testbed.core.delivery import Estimate
+from testbed.core.delivery import Body, Estimate, Send
 from testbed.core.errors import InputError
 from testbed.core.settings import AnyCase, Settings
 from testbed.transport import congestion
 from testbed.transport.base import NEVER, Network, SocketTransport
-from testbed.transport.body import Body, Send
 from testbed.transport.framing import FrameReader, frame
 from testbed.transport.station import Station
 

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from testbed.core.nodes import SERVER
-from testbed.transport.body import split
 from testbed.transport.conformance.virtual import VirtualNetwork
 
 LINK = {"rate": "50Mbit", "delay": "10ms"}
@@ -19,7 +18,7 @@ def carry(network, message, size, own=b"what the arrays are"):
     network.send(SERVER, message, shared, {0: own})
     assert network.settle(600)
     _, arrival = network.arrivals[SERVER, 0, message]
-    got, got_own = split(arrival.body.view())
+    got, got_own = arrival.shared, arrival.own
     ranges = [(0, size)] if arrival.arrived is None else arrival.arrived
     assert (len(got), got_own) == (size, own)
     assert all(got[start:stop] == shared[start:stop] for start, stop in ranges)

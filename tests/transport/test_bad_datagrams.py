@@ -10,7 +10,6 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from testbed.core.nodes import SERVER
-from testbed.transport.body import split
 from testbed.transport.conformance.sockets import bytes_of
 from testbed.transport.conformance.virtual import VirtualNetwork
 from testbed.transport.paced import wire
@@ -36,7 +35,7 @@ def amid_a_transfer(transport):
 
 def finish(net):
     assert net.settle(60)
-    assert bytes(split(net.arrivals[SERVER, 0, 2][1].body.view())[0]) == MODEL
+    assert bytes(net.arrivals[SERVER, 0, 2][1].shared) == MODEL
 
 
 def unknown_block(datagram):

@@ -9,7 +9,6 @@ from benchmarks.transports.parts import stale_rate_overflow
 from testbed.core.nodes import SERVER
 from testbed.core.units import parse_rate, parse_seconds
 from testbed.transport import raptor
-from testbed.transport.body import split
 from testbed.transport.conformance.virtual import VirtualNetwork
 from testbed.transport.paced.jitter import JitterGauge
 
@@ -214,7 +213,8 @@ def test_a_broadcast_arrives_whole_however_its_last_block_is_cut(symbols, spare)
     net.send(SERVER, 1, shared, dict.fromkeys(range(3), b"own"))
     assert net.settle(10)
     for client in range(3):
-        assert split(net.arrivals[SERVER, client, 1][1].body.view()) == (shared, b"own")
+        _, got = net.arrivals[SERVER, client, 1]
+        assert (got.shared, got.own) == (shared, b"own")
 
 
 def test_most_of_a_broadcast_is_decoded_before_its_last_packets(monkeypatch):

@@ -12,30 +12,31 @@ import psutil
 import pytest
 
 from testbed.core.channel import Channel
-from testbed.core.delivery import Payload
+from testbed.core.delivery import Send
 from testbed.core.events.run import Ready, Stop
 from testbed.core.events.transport import Arrived, ModemAccount, SendEnded
 from testbed.core.nodes import SERVER
+from testbed.driver.real.port import Port
 from testbed.transport.conformance.loopback import LoopbackNetwork
-from testbed.transport.port import Port
 from tests.support import wait_for
 
 CLIENT = """
 import sys
 from testbed.core.channel import Channel
 from testbed.transport.base import Network
-from testbed.transport.modem import Modem
+from testbed.driver.real.modem import ModemLoop
 from testbed.transport.registry import TRANSPORTS
 from testbed.transport.station import Station
+from testbed.core.topology import Topology
 
 name, server, client, port, app, control = sys.argv[1:]
 choice, network = TRANSPORTS.choose(name), Network({-1: server, 0: client}, "", int(port))
-transport = choice.plugin(choice.options, Station(0, 1, 1500))
-Modem(transport, network, int(app), Channel.from_fd(int(control))).run({})
+transport = choice.plugin(choice.options, Station(0, Topology.star(1), 1500))
+ModemLoop(transport, network, int(app), Channel.from_fd(int(control))).run({})
 """
 STOP = 1.0
-HELLO = Payload([b"hello"], {0: []})
-REPLY = Payload([b"reply"], {SERVER: []})
+HELLO = ([b"hello"], {0: []})
+REPLY = ([b"reply"], {SERVER: []})
 
 
 @contextmanager
@@ -81,13 +82,13 @@ def test_a_modem_that_is_stopped_with_work_due_says_for_how_long(transport, work
     with client_process(transport) as client:
         if work == "sending":
             client.net.stop(SERVER)
-            client.port.send(1, REPLY)
+            client.port.send(Send(1, *REPLY))
         began = time.monotonic()
         with stopped(client):
             if work == "packets":
-                client.net.ports[SERVER].send(1, HELLO)
+                client.net.ports[SERVER].send(Send(1, *HELLO))
             elif work == "a message":
-                client.port.send(1, REPLY)
+                client.port.send(Send(1, *REPLY))
         if work == "sending":
             client.net.start(SERVER)
         client.control.expect(Arrived if work == "packets" else SendEnded)
@@ -99,10 +100,10 @@ def test_neither_rest_nor_a_stop_with_nothing_to_do_is_a_stall(transport):
     with client_process(transport) as client:
         for message in (1, 2):
             time.sleep(0.4)
-            client.net.ports[SERVER].send(message, HELLO)
+            client.net.ports[SERVER].send(Send(message, *HELLO))
             assert client.port.receive(60).message == message
             time.sleep(0.4)
-            client.port.send(message, REPLY)
+            client.port.send(Send(message, *REPLY))
             assert client.net.ports[SERVER].receive(60).message == message
         time.sleep(0.4)
         with stopped(client):
@@ -113,15 +114,15 @@ def test_neither_rest_nor_a_stop_with_nothing_to_do_is_a_stall(transport):
 
 KILLED_APP = """
 import os, socket, sys
-from testbed.core.delivery import Payload
-from testbed.transport.port import Port
+from testbed.core.delivery import Send
+from testbed.driver.real.port import Port
 
 def die_after_it(write):
     return lambda *arguments: (write(*arguments), os._exit(0))
 
 for name in ("send", "sendall", "sendmsg"):
     setattr(socket.socket, name, die_after_it(getattr(socket.socket, name)))
-Port(int(sys.argv[1])).send(1, Payload([b"last words"], {-1: []}))
+Port(int(sys.argv[1])).send(Send(1, [b"last words"], {-1: []}))
 """
 
 
@@ -141,7 +142,7 @@ def test_a_long_list_of_holes_for_an_app_that_does_not_read_leaves_the_modem_fre
         deliver = station.deliver
         station.deliver = lambda sender, message, body, _: deliver(sender, message, body, holes)
         for message in (1, 2):
-            net.ports[SERVER].send(message, HELLO)
+            net.ports[SERVER].send(Send(message, *HELLO))
             assert net.controls[0].expect(Arrived).message == message
         assert list(net.ports[0].receive(60).arrived) == holes
         assert isinstance(net.stop(0)[-1], ModemAccount)

@@ -4,13 +4,14 @@ from typing import Any, Literal
 
 from testbed.core.events import Event
 from testbed.core.nodes import Direction
+from testbed.core.topology import Topology
 
 
 class ModemOrder(Event, frozen=True):
     """Starts a modem. It comes with the socket to its app process."""
 
     node: int
-    clients: int
+    topology: Topology
     transport: dict[str, Any]
 
 

@@ -10,7 +10,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from testbed.core.nodes import SERVER
-from testbed.transport.body import split
 from testbed.transport.conformance.sockets import SocketSuite, bytes_of
 from testbed.transport.conformance.virtual import VirtualNetwork
 from testbed.transport.registry import TRANSPORTS
@@ -57,12 +56,11 @@ class DatagramSuite(SocketSuite):
         self, net: VirtualNetwork, node: int, message: int, shared: bytes, own: Mapping[int, bytes]
     ) -> None:
         for peer in own:
-            _, arrival = net.arrivals[node, peer, message]
-            got_shared, got_own = split(arrival.body.view())
-            assert (len(got_shared), bytes(got_own)) == (len(shared), own[peer])
-            assert arrival.arrived is None or not net.nodes[node].reliable
-            for start, stop in [(0, len(shared))] if arrival.arrived is None else arrival.arrived:
-                assert bytes(got_shared[start:stop]) == shared[start:stop]
+            _, got = net.arrivals[node, peer, message]
+            assert (len(got.shared), bytes(got.own)) == (len(shared), own[peer])
+            assert got.arrived is None or not net.nodes[node].reliable
+            for start, stop in [(0, len(shared))] if got.arrived is None else got.arrived:
+                assert bytes(got.shared[start:stop]) == shared[start:stop]
 
     @settings(
         max_examples=25,
@@ -163,6 +161,44 @@ class DatagramSuite(SocketSuite):
         assert net.confirmed <= net.arrivals.keys()
         net.cancel(SERVER, 2)
         self.exchange(net, 3, 50_000, [0, 1])
+
+    @pytest.mark.parametrize("node", [SERVER, 0])
+    @pytest.mark.parametrize("replay", [False, True])
+    def test_a_restarted_nodes_message_1_is_no_repeat(self, node: int, replay: bool) -> None:
+        draw, restarted = random.Random(0), False
+        old: dict[int, list[bytes]] = {}  # What came each way before the restart.
+
+        def tamper(datagram: bytes, earlier: list[bytes]) -> list[bytes]:
+            if not (restarted and replay):
+                return [datagram]
+            return [draw.choice(old.setdefault(id(earlier), earlier[:-1])), datagram]
+
+        net = VirtualNetwork(self.transport, _LINK, 2, tamper=tamper)
+        self.exchange(net, 1, 50_000, [0, 1])
+        restarted = True
+        net.restart(node)
+        net.arrivals.clear()
+        peers = [0, 1] if node == SERVER else [SERVER]
+        for sender, recipients in [(node, peers), *([(0, [SERVER])] if node == SERVER else [])]:
+            shared, own = bytes_of(50_000, 7), dict.fromkeys(recipients, b"new")
+            net.send(sender, 1, shared, own)
+            assert net.settle(5)
+            self.check(net, sender, 1, shared, own)
+
+    def test_a_time_to_live_runs_through_transfers_and_outages(self) -> None:
+        schedule = [{"at": "20s", "loss": 1}, {"at": "25s", "loss": 0}]
+        net = VirtualNetwork(self.transport, _LINK | {"rate": "1Mbit", "schedule": schedule})
+        for message, start, ttl in [(1, 0, 15), (2, 20.5, 30)]:
+            net.run(start - net.now)
+            net.send(SERVER, message, bytes_of(100_000), {0: b""}, ttl)
+            assert net.settle(_PATIENCE)
+            assert 0 < net.arrivals[SERVER, 0, message][1].deadline - (start + ttl) < 0.2
+
+    def test_a_send_is_given_up_when_its_time_to_live_ends(self) -> None:
+        net = VirtualNetwork(self.transport, _LINK | {"loss": 1})
+        net.send(SERVER, 1, b"late", {0: b""}, ttl=3)
+        assert net.settle(_PATIENCE) and not net.confirmed
+        assert net.now == pytest.approx(3, abs=0.002)
 
     def test_a_first_datagram_does_not_allocate_the_whole_message(self) -> None:
         net = VirtualNetwork(self.transport, _LINK)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import pytest
 
-from testbed.core.delivery import Payload
+from testbed.core.delivery import Send
 from testbed.core.events.transport import Arrived, SendEnded
 from testbed.core.nodes import SERVER
 from testbed.transport.base import NEVER
@@ -25,12 +25,12 @@ def _exchange(net: LoopbackNetwork, message: int, size: int, clients: list[int])
     """A request to the clients, and a reply from each."""
     shared = bytes_of(size, message)
     own = {client: bytes_of(size % 1000 * client, client) for client in clients}
-    net.ports[SERVER].send(message, Payload([shared], {c: [own[c]] for c in clients}))
+    net.ports[SERVER].send(Send(message, [shared], {c: [own[c]] for c in clients}))
     for client in clients:
         request = net.ports[client].receive(_PATIENCE)
         assert request and (request.message, request.sender) == (message, SERVER)
         assert (bytes(request.shared), bytes(request.own)) == (shared, own[client])
-        net.ports[client].send(message, Payload([own[client]], {SERVER: [shared]}))
+        net.ports[client].send(Send(message, [own[client]], {SERVER: [shared]}))
     replies = {}
     for _ in clients:
         reply = net.ports[SERVER].receive(_PATIENCE)
@@ -60,7 +60,7 @@ class SocketSuite:
         assert net.ports[0].receive(0) is None
 
     def test_both_ends_report_a_transfer(self, net: LoopbackNetwork) -> None:
-        net.ports[SERVER].send(7, Payload([b"model"], {1: []}))
+        net.ports[SERVER].send(Send(7, [b"model"], {1: []}))
         arrived, ended = net.controls[1].expect(Arrived), _next_send_ended(net, SERVER)
         assert (arrived.message, arrived.client, arrived.direction) == (7, 1, "downlink")
         assert (ended.message, ended.client, ended.outcome) == (7, 1, "delivered")
@@ -68,7 +68,7 @@ class SocketSuite:
     def test_a_deadline_ends_a_send_and_the_peer_can_come_back(self, net: LoopbackNetwork) -> None:
         _exchange(net, 1, 50_000, [0, 1])
         net.stop(0)
-        net.ports[SERVER].send(2, Payload([bytes_of(50_000)], {0: []}), time.monotonic() + 0.1)
+        net.ports[SERVER].send(Send(2, [bytes_of(50_000)], {0: []}, ttl=0.1))
         while (ended := _next_send_ended(net, SERVER)).message != 2:
             pass
         assert ended.outcome == "timeout"
@@ -83,6 +83,19 @@ class SocketSuite:
         net.stop(0)
         net.start(0)
         _exchange(net, 2, 50_000, [0, 1])
+
+    @pytest.mark.parametrize("node", [SERVER, 0])
+    def test_a_restarted_node_may_number_its_messages_afresh(
+        self, net: LoopbackNetwork, node: int
+    ) -> None:
+        peer = 0 if node == SERVER else SERVER
+        for content in (b"before", b"after"):
+            net.ports[node].send(Send(1, [content], {peer: []}))
+            delivery = net.ports[peer].receive(_PATIENCE)
+            assert delivery and (delivery.message, bytes(delivery.shared)) == (1, content)
+            assert _next_send_ended(net, node).outcome == "delivered"
+            net.stop(node)
+            net.start(node)
 
     def test_a_stranger_is_ignored(self, net: LoopbackNetwork) -> None:
         target = (net.network.addresses[0], net.network.port)

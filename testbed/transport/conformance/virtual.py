@@ -1,29 +1,31 @@
-"""Datagram transports on the link's own models, in virtual time."""
+"""The virtual driver's network for tests, with a real modem's coarse timers, stalls and damage."""
 
-import heapq
 import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from itertools import count, groupby
+from functools import partial
+from itertools import groupby
 from typing import Any
 
-from testbed.core.delivery import Buffer
-from testbed.core.nodes import SERVER
+from testbed.core.delivery import Buffer, Delivery, Send
+from testbed.core.events.transport import SendEnded
+from testbed.core.topology import Topology
+from testbed.driver.real.tuning import BATCH_WAIT_A_CLIENT, TIMER_TICK
+from testbed.driver.virtual.network import ModemNetwork
 from testbed.link.virtual import VirtualAir
 from testbed.transport.base import NEVER, DatagramTransport
-from testbed.transport.body import Send
 from testbed.transport.registry import TRANSPORTS
-from testbed.transport.station import IP_UDP_BYTES, Arrival, Station
-
-_TICK = 0.001  # The modem's timers are no finer.
 
 Tamper = Callable[[bytes, list[bytes]], Iterable[bytes]]
 """Takes a datagram and all that came its way so far. Returns what the node gets in its place."""
 
 
-class VirtualNetwork:
-    """A server and its clients. `transport`, `link` and `cell` are written as in a scenario."""
+class VirtualNetwork(ModemNetwork):
+    """A server and its clients. `transport`, `link` and `cell` are written as in a scenario.
+
+    Datagrams are read one by one, or if `batched` several at a time, as a real modem reads them.
+    """
 
     def __init__(
         self,
@@ -33,118 +35,92 @@ class VirtualNetwork:
         cell: Any = None,
         seed: int = 0,
         tamper: Tamper | None = None,
+        batched: bool = False,
     ) -> None:
-        self._choice = TRANSPORTS.choose(transport)
-        self.air = VirtualAir.of(link or {}, clients, cell, seed)
-        self._mtu = link.get("mtu", 1500) if isinstance(link, Mapping) else 1500
-        self._clients = len(link) if isinstance(link, list) else clients
-        self._tamper = tamper
+        choice, air = TRANSPORTS.choose(transport), VirtualAir.of(link or {}, clients, cell, seed)
+        assert issubclass(choice.plugin, DatagramTransport), "Only these run in virtual time."
+        topology = Topology.star(len(link) if isinstance(link, list) else clients)
+        mtu = link.get("mtu", 1500) if isinstance(link, Mapping) else 1500
+        super().__init__(air, topology, mtu, partial(choice.plugin, choice.options))
+        self._tamper, self._batched, self._random = tamper, batched, random.Random(seed)
         self._history: defaultdict[tuple[int, int], list[bytes]] = defaultdict(list)
-        self._random = random.Random(seed)
-        self.now = 0.0
-        self.nodes: dict[int, DatagramTransport] = {}
-        self.arrivals: dict[tuple[int, int, int], tuple[float, Arrival]] = {}
+        self._stalled: dict[int, list[tuple[bytes, int]]] = {}
+        self.arrivals: dict[tuple[int, int, int], tuple[float, Delivery]] = {}
         """By sender, recipient and message: when it came, and what."""
         self.confirmed: set[tuple[int, int, int]] = set()
-        self._unconfirmed: set[tuple[int, int, int]] = set()
-        self._unread: dict[int, list[tuple[bytes, int]]] = {}
-        self._wakes: dict[int, float] = {}
-        self._agenda: list[tuple[float, int, int]] = []
-        self._order = count()
-        for node in range(SERVER, self._clients):
+        for node in topology.nodes:
             self.restart(node)
 
     def restart(self, node: int) -> None:
-        """The node's modem starts afresh, with no memory."""
-        transport = self._choice.plugin(
-            self._choice.options, Station(node, self._clients, self._mtu)
-        )
-        assert isinstance(transport, DatagramTransport), "Only these run in virtual time."
-        self.nodes[node] = transport
-        self._unconfirmed = {key for key in self._unconfirmed if key[0] != node}
-        self._serve(node)
+        self.start(node)
+        self.nodes[node].max_batch_wait = BATCH_WAIT_A_CLIENT * self._topology.clients
+        self.serve(node)
 
-    def send(self, node: int, message: int, shared: Buffer, own: Mapping[int, Buffer]) -> None:
-        self._unconfirmed.update((node, peer, message) for peer in own)
-        self.nodes[node].send(Send(message, shared, own), self.now)
-        self._serve(node)
-
-    def cancel(self, node: int, message: int) -> None:
-        self._unconfirmed = {key for key in self._unconfirmed if key[::2] != (node, message)}
-        self.nodes[node].cancel(message, self.now)
-        self._serve(node)
+    def send(  # type: ignore[override]
+        self,
+        node: int,
+        message: int,
+        shared: Buffer,
+        own: Mapping[int, Buffer],
+        ttl: float | None = None,
+    ) -> None:
+        super().send(node, Send(message, [shared], {peer: [own[peer]] for peer in own}, ttl))
 
     def settle(self, limit: float) -> bool:
-        """Runs until every send is confirmed, which it returns, or for `limit` seconds."""
-        self.run(limit, until=lambda: not self._unconfirmed)
-        return not self._unconfirmed
+        """Runs until every send has ended, which it returns, or for `limit` seconds."""
+        self.run(limit, until=self._is_settled)
+        return self._is_settled()
 
     def run(self, seconds: float, until: Callable[[], bool] = lambda: False) -> None:
         end = self.now + seconds
         while not until():
-            at = min(self.air.next_deadline(), self._agenda[0][0] if self._agenda else NEVER)
-            if at > end:
+            if (at := self.next_event()) > end:
                 self.now = end
                 return
-            self.now = max(self.now, at)
-            for node in (self._deliver() | self._woken()) - self._unread.keys():
-                self._serve(node)
+            self.step(at)
 
     def stall(self, node: int, seconds: float) -> None:
         """Runs while one node gets no CPU. It then reads all that has come."""
-        self._unread[node] = []
+        self._stalled[node] = []
         self.run(seconds)
-        for peer, alike in groupby(self._unread.pop(node), lambda unread: unread[1]):
+        for peer, alike in groupby(self._stalled.pop(node), lambda unread: unread[1]):
             datagrams = [datagram for datagram, _ in alike]
             self.nodes[node].receive_all(datagrams, peer, self.now, self.now)
-        self._serve(node)
+        self.serve(node)
 
     def is_idle(self) -> bool:
-        return all(node.wake_at() == NEVER for node in self.nodes.values())
+        return all(modem.wake_at() == NEVER for modem in self.modems.values())
 
-    def _deliver(self) -> set[int]:
-        reached = set()
-        for arrival in self.air.receive(self.now):
-            if not arrival.corrupted:  # The kernel's checksum stops those.
-                reached.add(arrival.destination)
-                datagrams: Iterable[bytes] = [arrival.packet]
-                if self._tamper:
-                    history = self._history[arrival.source, arrival.destination]
-                    history.append(arrival.packet)
-                    datagrams = self._tamper(arrival.packet, history)
-                for datagram in datagrams:
-                    if arrival.destination in self._unread:
-                        self._unread[arrival.destination].append((datagram, arrival.source))
-                    else:
-                        self.nodes[arrival.destination].receive(datagram, arrival.source, self.now)
-        return reached
+    def serve(self, node: int) -> None:
+        if node not in self._stalled:
+            super().serve(node)
+        while self.deliveries:
+            recipient, delivery = self.deliveries.popleft()
+            self.arrivals[delivery.sender, recipient, delivery.message] = self.now, delivery
+        while self.events:
+            event = self.events.popleft()
+            if isinstance(event, SendEnded) and event.outcome == "delivered":
+                peer = self._topology.parents[node] if event.client == node else event.client
+                self.confirmed.add((node, peer, event.message))
 
-    def _woken(self) -> set[int]:
-        woken = set()
-        while self._agenda and self._agenda[0][0] <= self.now:
-            at, _, node = heapq.heappop(self._agenda)
-            if self._wakes.get(node) == at:
-                del self._wakes[node]
-                woken.add(node)
-        return woken
+    def _is_settled(self) -> bool:
+        return not any(modem.open_sends for modem in self.modems.values())
 
-    def _serve(self, node: int) -> None:
-        transport = self.nodes[node]
-        for destination, datagrams in transport.transmit(self.now):
-            for datagram in datagrams:
-                self.air.send(self.now, node, destination, datagram, len(datagram) + IP_UDP_BYTES)
-        station = transport.station
-        while station.arrivals:
-            arrival = station.arrivals.popleft()
-            self.arrivals[arrival.sender, node, arrival.message] = self.now, arrival
-        while station.confirmations:
-            key = (node, *station.confirmations.popleft())
-            self.confirmed.add(key)
-            self._unconfirmed.discard(key)
-        wake = transport.wake_at()
-        if wake != NEVER:
-            ticks = max(math.ceil((wake - self.now) / _TICK), 0)
-            at = self.now + (ticks + 0.1 * self._random.random()) * _TICK
-            if at < self._wakes.get(node, NEVER):
-                self._wakes[node] = at
-                heapq.heappush(self._agenda, (at, next(self._order), node))
+    def _arrive(self, node: int, source: int, datagram: bytes) -> bool:
+        datagrams: Iterable[bytes] = [datagram]
+        if self._tamper:
+            self._history[source, node].append(datagram)
+            datagrams = self._tamper(datagram, self._history[source, node])
+        reads = True
+        for one in datagrams:
+            if node in self._stalled:
+                self._stalled[node].append((one, source))
+            elif self._batched:
+                reads = super()._arrive(node, source, one)
+            else:
+                self.nodes[node].receive(one, source, self.now)
+        return reads
+
+    def _rings_at(self, wake: float) -> float:
+        ticks = max(math.ceil((wake - self.now) / TIMER_TICK), 0)
+        return self.now + (ticks + 0.1 * self._random.random()) * TIMER_TICK

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 
+from testbed.core.nodes import IP_UDP_BYTES
 from testbed.transport.base import EVERYONE, NEVER
 from testbed.transport.paced.flows import Sender
 from testbed.transport.paced.log import SendLog
@@ -20,7 +21,7 @@ from testbed.transport.paced.wire import (
     stamp_of,
     wrap,
 )
-from testbed.transport.station import IP_UDP_BYTES, Station
+from testbed.transport.station import Station
 
 OPEN_FLOWS = 32
 """Further flows wait for their turn, which bounds what a receiver must keep."""

@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from testbed.core.delivery import Estimate
+from testbed.core.nodes import IP_UDP_BYTES
 from testbed.transport.base import EVERYONE, NEVER, Datagrams, DatagramTransport
 from testbed.transport.body import MAX_BODY_BYTES, MIN_BODY_BYTES
 from testbed.transport.paced import wire
@@ -27,7 +28,7 @@ from testbed.transport.paced.wire import (
     is_sealed,
 )
 from testbed.transport.spool import Spool
-from testbed.transport.station import IP_UDP_BYTES, Station
+from testbed.transport.station import Station
 
 _FOLLOWERS_REPORT_RARER = 6
 _READ_PAUSE = 0.001
@@ -269,6 +270,8 @@ class PacedTransport(DatagramTransport):
             del inflows[next((key for key in inflows if inflows[key].done), next(iter(inflows)))]
         meter = self._meters.setdefault((peer, lane), Meter(self._baselines[peer]))
         done = (peer, message, part) in self._completed
+        if not done:
+            self.station.begin(peer, message)
         receiver = self.late_receiver() if done else self.new_receiver(Part(part), size)
         inflows[message, kind] = _Inflow(peer, kind, message, size, meter, receiver, done)
         return inflows[message, kind]

@@ -27,7 +27,7 @@ _recvmmsg.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_uint, ctypes.c_int
 
 
 def source_key(address: str, port: int) -> int:
-    """How `Inbox.read` names a sender: the start of its sockaddr_in, as one number."""
+    """How `BatchReader.read` names a sender: the start of its sockaddr_in, as one number."""
     start = struct.pack("=H", socket.AF_INET) + port.to_bytes(2) + socket.inet_aton(address)
     return int.from_bytes(start, sys.byteorder)
 
@@ -42,7 +42,7 @@ def oldest_stamp(udp: socket.socket) -> float:
     return math.inf
 
 
-class Inbox:
+class BatchReader:
     def __init__(self, udp: socket.socket, longest: int) -> None:
         udp.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
         self._descriptor = udp.fileno()

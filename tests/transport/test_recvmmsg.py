@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from testbed.transport.inbox import Inbox, source_key
+from testbed.driver.real.recvmmsg import BatchReader, source_key
 
 
 @pytest.fixture
@@ -20,22 +20,22 @@ def sockets():
 
 def test_datagrams_come_by_source_in_their_order(sockets):
     receiver, *senders = sockets
-    inbox, expected = Inbox(receiver, longest=100), {}
+    reader, expected = BatchReader(receiver, longest=100), {}
     before = time.monotonic()
     for size in range(40):
         sender, datagram = senders[size % 2], bytes([size]) * size
         sender.sendto(datagram, receiver.getsockname())
         expected.setdefault(source_key(*sender.getsockname()), []).append(datagram)
-    runs = list(inbox.read())
+    runs = list(reader.read())
     assert {source: datagrams for source, datagrams, _ in runs} == expected
     assert all(before - 0.1 < came < time.monotonic() + 0.1 for *_, came in runs)
-    assert list(inbox.read()) == []
+    assert list(reader.read()) == []
 
 
 def test_a_wall_clock_that_is_set_dates_nothing_before_the_last_read(sockets, monkeypatch):
     receiver, sender, _ = sockets
-    before, inbox = time.monotonic(), Inbox(receiver, longest=100)
+    before, reader = time.monotonic(), BatchReader(receiver, longest=100)
     sender.sendto(b"x", receiver.getsockname())
     monkeypatch.setattr(time, "time", lambda real=time.time: real() + 5)
-    ((_, _, came),) = inbox.read()
+    ((_, _, came),) = reader.read()
     assert came >= before

@@ -8,22 +8,23 @@ from functools import partial
 from itertools import groupby
 from selectors import EVENT_READ, BaseSelector
 
-from testbed.core.nodes import SERVER
-from testbed.transport.base import EVERYONE, DatagramTransport, Network
-from testbed.transport.inbox import KERNEL_OVERHEAD, Inbox, source_key
+from testbed.core.nodes import EVERYONE
+from testbed.driver.real.recvmmsg import KERNEL_OVERHEAD, BatchReader, source_key
+from testbed.driver.real.tuning import BATCH_WAIT_A_CLIENT, TIMER_TICK
+from testbed.transport.base import DatagramTransport, Network
 
 _BUFFER_BYTES = 8 << 20  # The kernel grants what net.core.rmem_max allows.
-_TIMER_TICK = 0.001  # The selector would wait this much too long in any case.
 _UDP_SEGMENT = 103
 _MAX_SEGMENTS = 64
 _MAX_UDP_BYTES = 65507
 
 
-class DatagramDriver:
+class UdpSockets:
     def __init__(self, transport: DatagramTransport, network: Network, selector: BaseSelector):
         self._transport = transport
         self._selector = selector
         station = transport.station
+        transport.max_batch_wait = BATCH_WAIT_A_CLIENT * station.clients
         here = network.addresses[station.node]
         self._targets = {peer: (network.addresses[peer], network.port) for peer in station.peers}
         self._peers = {source_key(*target): peer for peer, target in self._targets.items()}
@@ -32,7 +33,7 @@ class DatagramDriver:
         self._socket = self._listen(here, network.port)
         self._granted = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
         self._gathered = self._granted / 4 / (station.max_datagram + KERNEL_OVERHEAD)
-        if transport.multicast and station.node == SERVER:
+        if transport.multicast and station.parent is None:
             self._socket.setsockopt(socket.SOL_IP, socket.IP_MULTICAST_IF, socket.inet_aton(here))
         elif transport.multicast:
             membership = socket.inet_aton(network.group) + socket.inet_aton(here)
@@ -59,7 +60,7 @@ class DatagramDriver:
         now = time.monotonic()
         gap = (now - self._paused_at) / self._read_count
         self._read_count, self._paused_at = 0, now
-        pause = min(self._transport.read_pause, self._gathered * gap, until - now + _TIMER_TICK)
+        pause = min(self._transport.read_pause, self._gathered * gap, until - now + TIMER_TICK)
         if pause > 0 and until > now:
             time.sleep(pause)
 
@@ -69,17 +70,17 @@ class DatagramDriver:
         udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
         udp.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         udp.bind((address, port))
-        inbox = Inbox(udp, self._transport.station.max_datagram)
-        self._selector.register(udp, EVENT_READ, partial(self._read, inbox))
+        reader = BatchReader(udp, self._transport.station.max_datagram)
+        self._selector.register(udp, EVENT_READ, partial(self._read, reader))
         return udp
 
-    def _read(self, inbox: Inbox, _: float) -> Iterable[int]:
+    def _read(self, reader: BatchReader, _: float) -> Iterable[int]:
         senders = set()
-        for source, datagrams, came in inbox.read():
+        for source, datagrams, came in reader.read():
             # A wait for the CPU is no delay of the link's. It counts only when datagrams pile up,
             # since their senders must then slow down.
             now = time.monotonic()
-            dated = now if inbox.backlog > self._granted / 2 else min(came, now)
+            dated = now if reader.backlog > self._granted / 2 else min(came, now)
             self._read_count += len(datagrams)
             peer = self._peers.get(source)
             if peer is None:
@@ -87,7 +88,7 @@ class DatagramDriver:
             else:
                 senders.add(peer)
                 self._transport.receive_all(datagrams, peer, now, dated)
-        self._transport.read_until = min(self._transport.read_until, inbox.empty_at)
+        self._transport.read_until = min(self._transport.read_until, reader.empty_at)
         return senders
 
     def _write(self, datagrams: Sequence[bytes], size: int, target: tuple[str, int]) -> None:

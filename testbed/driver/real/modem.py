@@ -1,0 +1,214 @@
+"""The process behind the link: it runs one modem between its app and its sockets."""
+
+import fcntl
+import gc
+import socket
+import struct
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
+
+from testbed.core import linux
+from testbed.core.channel import Channel
+from testbed.core.events.run import Ready, Stop
+from testbed.core.events.transport import ModemAccount, ModemOrder
+from testbed.core.nodes import BROADCAST_GROUP, EVERYONE, INTERFACE, address_of
+from testbed.driver.real.port import DeliveryHeader, SendHeader, read_send
+from testbed.driver.real.shared_memory import MemorySocket, SharedMemory
+from testbed.driver.real.udp_sockets import UdpSockets
+from testbed.driver.real.usage import SHORTEST_STALL, Usage, unread_since
+from testbed.link.wiring import configure_node, socket_drops
+from testbed.transport.base import NEVER, DatagramTransport, Network, SocketTransport, Transport
+from testbed.transport.modem import Modem
+from testbed.transport.registry import TRANSPORTS
+from testbed.transport.spool import SPOOL_MEMORY
+from testbed.transport.station import Station
+
+PORT = 7400
+_SIOCGIFMTU = 0x8921
+_LONGEST_WAIT = 86400.0
+_WORKING_BYTES = 8 << 20  # A few copies of a block of packets.
+
+
+def main(order: ModemOrder, fds: list[int], control: Channel) -> None:
+    configure_node(order.node, order.topology.clients)
+    choice = TRANSPORTS.choose(order.transport)
+    station = Station(order.node, order.topology, _interface_mtu())
+    addresses = {node: address_of(node) for node in (order.node, *station.peers)}
+    network = Network(addresses, BROADCAST_GROUP, PORT)
+    transport = choice.plugin(choice.options, station)
+    held = {
+        name: _try_sysctl(name, value) for name, value in transport.sysctls(choice.options).items()
+    }
+    gc.freeze()  # A full collection of all that the host imported would stall the pacing.
+    linux.keep_freed_memory(_WORKING_BYTES)
+    ModemLoop(transport, network, fds[0], control).run(held)
+
+
+def _try_sysctl(name: str, value: str) -> str:
+    """Returns the value that holds. A container is given its values when it is made."""
+    file = Path("/proc/sys", *name.split("."))
+    with suppress(OSError):
+        file.write_text(value)
+    return " ".join(file.read_text().split())
+
+
+def _interface_mtu() -> int:
+    request = struct.Struct("16si20x")
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        answer = fcntl.ioctl(probe, _SIOCGIFMTU, request.pack(INTERFACE.encode(), 0))
+    return int(request.unpack(answer)[1])
+
+
+class ModemLoop:
+    """Gives a modem its clock, its sockets and its app."""
+
+    def __init__(
+        self,
+        transport: Transport,
+        network: Network,
+        app: int,
+        control: Channel,
+        connection: int = 0,
+    ) -> None:
+        self._transport = transport
+        self._app = MemorySocket(app, SendHeader | int, blocking=False)
+        self._control = control
+        self._selector = DefaultSelector()
+        self._selector.register(self._app, EVENT_READ)
+        self._selector.register(control, EVENT_READ)
+        self._udp: UdpSockets | None = None
+        if isinstance(transport, DatagramTransport):
+            self._udp = UdpSockets(transport, network, self._selector)
+        elif isinstance(transport, SocketTransport):
+            transport.open(network, self._selector)
+        self._for_app: deque[tuple[DeliveryHeader, SharedMemory, int]] = deque()
+        self._app_is_gone = False
+        self._usage = Usage()
+        self._modem = Modem(transport, connection, self._usage.claim)
+        self._bytes_since_trim = 0
+
+    def run(self, sysctls: Mapping[str, str]) -> None:
+        """Until the experiment says Stop."""
+        SPOOL_MEMORY.set(SharedMemory)
+        try:
+            self._control.send(Ready())
+            while self._turn():
+                pass
+            self._send_account(sysctls)
+        finally:
+            for key in list(self._selector.get_map().values()):
+                key.fileobj.close()  # type: ignore[union-attr]
+            self._selector.close()
+
+    def _turn(self) -> bool:
+        wake = self._modem.wake_at()
+        if wake == NEVER and self._bytes_since_trim > 2 * _WORKING_BYTES:
+            self._bytes_since_trim = 0
+            linux.give_back_freed_memory()
+        if self._udp and not self._for_app:
+            self._udp.pause(wake)
+        sending, resting_since = bool(self._modem.open_sends), time.monotonic()
+        served: set[int] = set()
+        stopping = False
+        wait = None if wake == NEVER else min(wake - resting_since, _LONGEST_WAIT)
+        selected = self._selector.select(wait)
+        if self._udp:
+            self._udp.note_selection()
+        woken_at = time.monotonic()
+        due = min(wake, woken_at)
+        may_have_stalled = woken_at - resting_since > SHORTEST_STALL
+        if may_have_stalled:
+            due = min(due, self._unread_since())
+        for key, ready in selected:
+            if key.fileobj is self._control:
+                stopping = isinstance(self._control.receive(), Stop)
+            elif key.fileobj is self._app:
+                due = min(due, self._serve_app(ready))
+            else:
+                served.update(key.data(time.monotonic()))
+        if may_have_stalled:  # A connection that was just accepted may hold old data.
+            due = min(due, self._unread_since())
+        now = time.monotonic()
+        self._modem.expire(now)
+        if self._udp:
+            served |= self._udp.transmit(now)
+        elif isinstance(self._transport, SocketTransport):
+            self._transport.advance(now)
+        if EVERYONE in served or not served:
+            waiting = [send.unconfirmed for send in self._modem.open_sends.values()]
+            served = served.union(*waiting) - {EVERYONE}
+        self._usage.charge(served, sending, idle=max(due - resting_since, 0))
+        self._report(now)
+        return not stopping
+
+    def _unread_since(self) -> float:
+        return min(
+            [unread_since(key.fileobj) for key, _ in self._selector.select(0)], default=NEVER
+        )
+
+    def _serve_app(self, ready: int) -> float:
+        """Never waits for the app. Returns when the order that it took was sent, or NEVER."""
+        try:
+            if ready & EVENT_READ:
+                return self._take_order()
+            self._hand_over()
+        except BlockingIOError:
+            self._selector.modify(self._app, EVENT_READ | (EVENT_WRITE if self._for_app else 0))
+        except EOFError:  # The experiment hears of it from the host, and decides what follows.
+            self._app_is_gone = True
+            self._for_app.clear()
+            self._selector.unregister(self._app)
+            self._app.close()
+        return NEVER
+
+    def _take_order(self) -> float:
+        header, body, sent_at = self._app.receive()
+        now = time.monotonic()
+        if isinstance(header, int):
+            self._modem.cancel(header, now)
+        else:
+            self._bytes_since_trim += len(body)
+            self._modem.send(read_send(header, body, now), now)
+        return sent_at
+
+    def _hand_over(self) -> None:
+        while self._for_app:
+            self._app.send(*self._for_app[0])
+            self._bytes_since_trim += self._for_app.popleft()[-1]
+        self._selector.modify(self._app, EVENT_READ)
+
+    def _report(self, now: float) -> None:
+        self._modem.poll(now)
+        while self._modem.events:
+            self._control.send(self._modem.events.popleft())
+        while self._modem.deliveries:
+            got, body = self._modem.deliveries.popleft()
+            if not self._app_is_gone:
+                assert isinstance(body.memory, SharedMemory)
+                estimate = self._transport.estimate(got.sender)
+                header = got.message, got.sender, got.arrived, got.deadline, estimate
+                self._for_app.append((header, body.memory, len(body)))
+                self._serve_app(EVENT_WRITE)
+
+    def _send_account(self, sysctls: Mapping[str, str]) -> None:
+        now, station = time.monotonic(), self._transport.station
+        for message in list(self._modem.open_sends):
+            self._modem.cancel(message, now)
+        self._report(now)
+        drops = {f"dropped_{reason}": count for reason, count in station.drops.items()}
+        usage = self._usage
+        self._control.send(
+            ModemAccount(
+                node=station.node,
+                active_seconds=usage.active_seconds,
+                cpu_seconds=usage.cpu_seconds,
+                starved_seconds=usage.starved_seconds(),
+                socket_drops=socket_drops(),
+                details={**drops, **sysctls, **self._transport.details()},
+                stalled_seconds=usage.stalled_seconds,
+            )
+        )
