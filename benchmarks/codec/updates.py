@@ -15,7 +15,7 @@ from torch.nn import functional
 from testbed.apps.cifar import app as cifar
 from testbed.apps.common.files import data_folder
 from testbed.apps.digits import app as digits
-from testbed.apps.v2x.llama import SHAPES, Decoder
+from testbed.apps.v2x.llama import SHAPES, LlamaDecoder
 from testbed.codec.base import Array, Floats
 from testbed.scenario.app import find_app
 
@@ -110,7 +110,7 @@ class _ByteLlama(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         width = SHAPES[0].width
-        self.embed, self.decoder = nn.Embedding(256, width), Decoder(SHAPES[0])
+        self.embed, self.decoder = nn.Embedding(256, width), LlamaDecoder(SHAPES[0])
         self.head = nn.Linear(width, 256, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:

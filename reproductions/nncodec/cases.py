@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from testbed.apps.common.federation import learning_rate
-from testbed.apps.v2x.settings import Settings
+from testbed.apps.v2x.settings import RunConfig
 from testbed.scenario import Draft
 
 PEER = "benchmarks.codec.peer:NNCodec"
@@ -26,7 +26,7 @@ def language_model(codec: Any = "none", **config: Any) -> dict[str, Any]:
 
 def scheduled_peer(first_qp: int) -> dict[str, Any]:
     """Its step falls with the learning rate. A step halves in 4 of `qp`."""
-    settings = Settings.of(Draft(language_model(), "v2x", Path()).resolve().run_config)
+    settings = RunConfig.of(Draft(language_model(), "v2x", Path()).resolve().run_config)
     rates = [learning_rate(settings, 1 + done) for done in range(settings.num_server_rounds)]
     qps = [first_qp + round(4 * math.log2(rate / rates[0])) for rate in rates]
     return {"name": SCHEDULED_PEER, "qps": qps}

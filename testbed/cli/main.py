@@ -15,10 +15,9 @@ from testbed.cli.doctor import doctor
 from testbed.cli.predict import predict
 from testbed.cli.report import report
 from testbed.cli.run import run
-from testbed.cli.schema import schema
 from testbed.cli.sweep import sweep
 from testbed.cli.up import down, up
-from testbed.cli.validate import validate
+from testbed.cli.validate import schema, validate
 from testbed.core.cache import choose_compile_cache
 from testbed.core.errors import InputError, RunError, shortages_explained
 

@@ -1,3 +1,5 @@
+import json
+
 import typer
 
 from testbed.cli.options import LossOption, RepeatsOption, ScenarioArgument, SetOption, VaryOption
@@ -28,3 +30,10 @@ def validate(
     typer.echo(resolved.to_yaml(), nl=False)
     for line in dict.fromkeys(line for each in scenarios for line in trace_lines(each)):
         typer.echo(line, err=True)
+
+
+def schema() -> None:
+    """Print the JSON Schema of a scenario file, for editors."""
+    from testbed.scenario.schema import scenario_schema
+
+    print(json.dumps(scenario_schema(), indent=1))

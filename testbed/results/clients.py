@@ -68,54 +68,52 @@ class Clients:
 
     def __init__(self, groups: Sequence[str | None], folder: Path) -> None:
         self._groups = groups
-        self.store: SpillStore[dict[int, _ClientRound]] = SpillStore(
-            folder, lambda: defaultdict(_ClientRound)
-        )
+        self.store = SpillStore[dict[int, _ClientRound]](folder, lambda: defaultdict(_ClientRound))
         self.absent: dict[int, str] = {}
         """The clients that have no process now, with the cause."""
 
     def add(self, event: MessageSent | ClientWorked | ReplyMissed | StaleUpdate) -> None:
-        turn = self.store.edit(event.round)[event.client]
+        part = self.store.edit(event.round)[event.client]
         match event:
             case MessageSent(direction="downlink"):
-                turn.asked.append(event.kind)
+                part.asked.append(event.kind)
             case ClientWorked():
-                turn.work.append(event)
+                part.work.append(event)
             case ReplyMissed(unfinished=True):
-                turn.unfinished.append(event.kind)
+                part.unfinished.append(event.kind)
             case ReplyMissed():
-                turn.missed.append(event)
+                part.missed.append(event)
             case StaleUpdate():
-                turn.awaited -= 1
+                part.awaited -= 1
 
     def end_round(self, ended: RoundEnded) -> None:
-        turns = self.store.edit(ended.round)
+        parts = self.store.edit(ended.round)
         for client, cause in self.absent.items():
-            turns[client].absence = cause
+            parts[client].absence = cause
         for client in ended.awaited:
-            turns[client].awaited += 1
+            parts[client].awaited += 1
 
     def replies(self, round: int, kind: str) -> tuple[int, int]:
         """How many replies of a kind were expected, and how many of them came."""
         expected = delivered = 0
-        for turn in self.store.read(round).values():
-            missed = [*(miss.kind for miss in turn.missed), *turn.unfinished].count(kind)
-            asked = max(turn.asked.count(kind), missed)
+        for part in self.store.read(round).values():
+            missed = [*(miss.kind for miss in part.missed), *part.unfinished].count(kind)
+            asked = max(part.asked.count(kind), missed)
             expected += asked
             delivered += asked - missed
         return expected, delivered
 
     def timeouts(self, round: int) -> int:
-        turns = self.store.read(round).values()
-        return sum(miss.timed_out for turn in turns for miss in turn.missed)
+        parts = self.store.read(round).values()
+        return sum(miss.timed_out for part in parts for miss in part.missed)
 
     def missed_any(self, round: int) -> bool:
-        return any(turn.missed or turn.unfinished for turn in self.store.read(round).values())
+        return any(part.missed or part.unfinished for part in self.store.read(round).values())
 
     def rows(self, round: int, finished: bool = True) -> list[Row]:
-        turns, idle = self.store.read(round), _ClientRound().row(finished)
+        parts, idle = self.store.read(round), _ClientRound().row(finished)
         return [
             {"round": round, "client": client, "group": group}
-            | dict(turns[client].row(finished) if client in turns else idle)
+            | dict(parts[client].row(finished) if client in parts else idle)
             for client, group in enumerate(self._groups)
         ]

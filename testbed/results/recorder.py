@@ -34,13 +34,7 @@ from testbed.core.events.transport import Arrived, ModemAccount, SendEnded
 from testbed.core.nodes import DIRECTIONS, Direction, name_of
 from testbed.results import clients, floor, transfers
 from testbed.results.fidelity import Fidelity
-from testbed.results.files import (
-    FORMAT,
-    GrowingTable,
-    Row,
-    metrics_to_json,
-    write_json,
-)
+from testbed.results.files import FORMAT, GrowingTable, Row, metrics_to_json, write_json
 from testbed.results.records import Records
 from testbed.results.spill_store import SpillStore
 from testbed.results.target import spent_until

@@ -25,12 +25,12 @@ def describe_failure(error: BaseException) -> Failed:
     return Failed(f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
 
 
-def live(spawn: Spawn, fds: list[int]) -> NoReturn:
+def run(spawn: Spawn, fds: list[int]) -> NoReturn:
     """Runs the entry point, and never returns into the host's own code."""
     control = Channel.from_fd(fds[0])
     status = 1
     try:
-        _settle(spawn, fds[1], fds[2:])
+        _set_up(spawn, fds[1], fds[2:])
         main = pkgutil.resolve_name(spawn.entry)
         main(*control.receive_with_fds(), control)
         status = 0
@@ -48,7 +48,7 @@ def live(spawn: Spawn, fds: list[int]) -> NoReturn:
         os._exit(status)
 
 
-def _settle(spawn: Spawn, log: int, networks: list[int]) -> None:
+def _set_up(spawn: Spawn, log: int, networks: list[int]) -> None:
     os.setpgid(0, 0)
     linux.name_process(spawn.name)
     os.dup2(log, sys.stdout.fileno())

@@ -39,9 +39,9 @@ class HostProcess:
                 os.read(self._signals, 4096)
                 self._report_exits()
             else:
-                self._obey()
+                self._handle_request()
 
-    def _obey(self) -> None:
+    def _handle_request(self) -> None:
         request, fds = self._channel.receive_with_fds()
         match request:
             case OpenNetwork():
@@ -96,7 +96,7 @@ class HostProcess:
         self._channel.close()
         os.close(self._signals)
         os.close(self._signal_writer)
-        child.live(request, fds)
+        child.run(request, fds)
 
     def _report_exits(self) -> None:
         processes = {pid: process for process, pid in self._pids.items()}

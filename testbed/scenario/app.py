@@ -65,7 +65,7 @@ class App:
         return [Path(str(config[key])) for key in self._path_keys() if config[key]]
 
     def _settings(self) -> Any:
-        return importlib.import_module(f"testbed.apps.{self.name}.settings").Settings
+        return importlib.import_module(f"testbed.apps.{self.name}.settings").RunConfig
 
     def _path_keys(self) -> tuple[str, ...]:
         return getattr(self._settings(), "PATHS", ()) if self.bundled else ()

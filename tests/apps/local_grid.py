@@ -24,7 +24,7 @@ def defaults(app):
 
 def settings_of(app, config=None):
     module = importlib.import_module(f"testbed.apps.{app}.settings")
-    return module.Settings.of(defaults(app) | (config or {}))
+    return module.RunConfig.of(defaults(app) | (config or {}))
 
 
 class LocalGrid:

@@ -10,7 +10,7 @@ def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
 
 
-class Block(nn.Module):
+class BasicBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.added_channels = outputs - inputs
@@ -30,7 +30,9 @@ class Block(nn.Module):
 
 def resnet20() -> nn.Sequential:
     def stage(inputs: int, width: int) -> nn.Module:
-        return nn.Sequential(Block(inputs, width), Block(width, width), Block(width, width))
+        return nn.Sequential(
+            BasicBlock(inputs, width), BasicBlock(width, width), BasicBlock(width, width)
+        )
 
     return nn.Sequential(
         OrderedDict(

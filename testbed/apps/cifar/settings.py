@@ -11,5 +11,5 @@ class CifarData(pydantic.BaseModel):
     train_images: pydantic.NonNegativeInt
 
 
-class Settings(CifarData, ClassifierSettings):
+class RunConfig(CifarData, ClassifierSettings):
     pass

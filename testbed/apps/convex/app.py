@@ -12,7 +12,7 @@ from flwr.serverapp.strategy import FedAvg
 from testbed.apps.common.partitions import deal
 from testbed.apps.convex import problem
 from testbed.apps.convex.problem import Examples, Matrix
-from testbed.apps.convex.settings import Settings
+from testbed.apps.convex.settings import RunConfig
 
 # About the size of the optimum's weights, so that an SNR against the first model holds to the end.
 FIRST_WEIGHT_SCALE = 0.2
@@ -28,7 +28,7 @@ def as_record(weights: Matrix) -> ArrayRecord:
 
 @server.main()
 def serve(grid: Grid, context: Context) -> None:
-    settings = Settings.of(context.run_config)
+    settings = RunConfig.of(context.run_config)
     training, test = problem.load("train"), problem.load("test")
     optimum = problem.lowest_loss(training, settings.regularisation)
 
@@ -53,7 +53,7 @@ def serve(grid: Grid, context: Context) -> None:
 
 
 @cache
-def own_examples(settings: Settings, partition: int, partitions: int, seed: int) -> Examples:
+def own_examples(settings: RunConfig, partition: int, partitions: int, seed: int) -> Examples:
     examples = problem.load("train")
     if settings.partition == "iid":
         return examples[deal(examples.labels, partitions, seed)[partition]]
@@ -63,7 +63,7 @@ def own_examples(settings: Settings, partition: int, partitions: int, seed: int)
 
 @client.train()
 def train(message: Message, context: Context) -> Message:
-    settings = Settings.of(context.run_config)
+    settings = RunConfig.of(context.run_config)
     numbers = {**context.node_config, **message.content.config_records["config"]}
     partition, partitions, seed, server_round = (
         int(str(numbers[key]))

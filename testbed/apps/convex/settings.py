@@ -5,7 +5,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from testbed.apps.common.settings import AppSettings
 
 
-class Settings(AppSettings):
+class RunConfig(AppSettings):
     partition: Literal["iid", "shards"]
     shards_per_client: PositiveInt
     regularisation: PositiveFloat

@@ -6,7 +6,7 @@ from torch import nn
 
 from testbed.apps.common.classifier import Classifier
 from testbed.apps.digits import mnist
-from testbed.apps.digits.settings import Settings
+from testbed.apps.digits.settings import RunConfig
 
 
 def cnn() -> nn.Module:
@@ -21,6 +21,6 @@ def cnn() -> nn.Module:
     return nn.Sequential(*layers)
 
 
-classifier = Classifier(Settings, cnn, mnist.load)
+classifier = Classifier(RunConfig, cnn, mnist.load)
 server = classifier.server_app()
 client = classifier.client_app()

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from testbed.apps.common.files import PublicFile, cached
 from testbed.apps.common.images import Images, Part
-from testbed.apps.digits.settings import Settings
+from testbed.apps.digits.settings import RunConfig
 
 SUBSET = Path(__file__).with_name("mnist_5k.npz")
 MIRROR = "https://ossci-datasets.s3.amazonaws.com/mnist/"
@@ -36,7 +36,7 @@ CHECKSUMS = {
 }
 
 
-def load(settings: Settings, part: Part) -> Images:
+def load(settings: RunConfig, part: Part) -> Images:
     if settings.dataset == "mnist-5k":
         with np.load(SUBSET) as subset:
             return Images(subset[f"x_{part}"], subset[f"y_{part}"])

@@ -3,5 +3,5 @@ from typing import Literal
 from testbed.apps.common.settings import ClassifierSettings
 
 
-class Settings(ClassifierSettings):
+class RunConfig(ClassifierSettings):
     dataset: Literal["mnist-5k", "mnist"]

@@ -10,7 +10,7 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 
-from testbed.apps.payload.settings import Settings
+from testbed.apps.payload.settings import RunConfig
 
 server = ServerApp()
 client = ClientApp()
@@ -35,7 +35,7 @@ def check(content: RecordDict, size: int) -> int:
 class Exchange(FedAvg):
     """Samples clients as FedAvg does. Its model is the checksums of the last replies."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: RunConfig) -> None:
         super().__init__(
             settings.fraction_train, fraction_evaluate=0, min_train_nodes=1, min_available_nodes=1
         )
@@ -58,13 +58,13 @@ class Exchange(FedAvg):
 
 @server.main()
 def serve(grid: Grid, context: Context) -> None:
-    settings = Settings.of(context.run_config)
+    settings = RunConfig.of(context.run_config)
     Exchange(settings).start(grid, ArrayRecord(), num_rounds=settings.num_server_rounds)
 
 
 @client.train()
 def answer(message: Message, context: Context) -> Message:
-    settings = Settings.of(context.run_config)
+    settings = RunConfig.of(context.run_config)
     check(message.content, settings.bytes)
     arrays, checksum = fresh_bytes(settings.reply_size)
     content = RecordDict({"arrays": arrays, "config": ConfigRecord({"checksum": checksum})})

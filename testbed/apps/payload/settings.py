@@ -7,7 +7,7 @@ from testbed.apps.common.settings import AppSettings
 MAX_BYTES = 2_000_000_000
 
 
-class Settings(AppSettings):
+class RunConfig(AppSettings):
     bytes: Annotated[int, Field(ge=0, le=MAX_BYTES)]
     reply_bytes: Annotated[int, Field(ge=-1, le=MAX_BYTES)]
 

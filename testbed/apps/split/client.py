@@ -20,7 +20,7 @@ from testbed.apps.common.devices import choose_device
 from testbed.apps.common.images import own_share
 from testbed.apps.common.training import descend, placed, sgd
 from testbed.apps.split.halves import halves, pack, unpack
-from testbed.apps.split.settings import Settings
+from testbed.apps.split.settings import RunConfig
 
 app = ClientApp()
 
@@ -29,7 +29,7 @@ class Front:
     """A client's half of the model, having taken in the weights or the gradients of a message."""
 
     def __init__(self, message: Message, context: Context) -> None:
-        self._settings = settings = Settings.of(context.run_config)
+        self._settings = settings = RunConfig.of(context.run_config)
         self._client, clients = federation.place_of(context)
         self._seed = federation.config_number(message, "partition-seed")
         self._device = choose_device(settings.device, self._client)

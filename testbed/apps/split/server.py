@@ -16,7 +16,7 @@ from testbed.apps.common.devices import choose_device
 from testbed.apps.common.images import prepare
 from testbed.apps.common.training import descend, placed, score, sgd
 from testbed.apps.split.halves import halves, pack, unpack
-from testbed.apps.split.settings import Settings
+from testbed.apps.split.settings import RunConfig
 
 EXCHANGE_TIMEOUT = 3600
 """Seconds, as Flower's strategies wait."""
@@ -31,7 +31,7 @@ class SplitFed(federation.Averaging):
     A client that misses an exchange sits out the rest of the round.
     """
 
-    def __init__(self, model: nn.Sequential, settings: Settings, device: torch.device) -> None:
+    def __init__(self, model: nn.Sequential, settings: RunConfig, device: torch.device) -> None:
         super().__init__(settings.fraction_train)
         self._model, self._settings, self._device = model, settings, device
         self._front, self._back = halves(model, settings.cut)
@@ -91,7 +91,7 @@ class SplitFed(federation.Averaging):
 
 @app.main()
 def serve(grid: Grid, context: Context) -> None:
-    settings = Settings.of(context.run_config)
+    settings = RunConfig.of(context.run_config)
     held_out = prepare(data.load, settings)
     device = choose_device(settings.device)
     model = placed(resnet20(), device)

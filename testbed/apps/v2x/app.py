@@ -19,7 +19,7 @@ from testbed.apps.v2x import datasets, evaluation
 from testbed.apps.v2x.card import CARD_FILE, Card
 from testbed.apps.v2x.generation import generate
 from testbed.apps.v2x.models import DigitModel
-from testbed.apps.v2x.settings import Settings
+from testbed.apps.v2x.settings import RunConfig
 from testbed.apps.v2x.tokenizer import Batch, Tokenizer
 
 WARM_UP_STEPS = 4
@@ -31,7 +31,7 @@ client = ClientApp()
 
 @server.main()
 def serve(grid: Grid, context: Context) -> None:
-    settings = Settings.of(context.run_config)
+    settings = RunConfig.of(context.run_config)
     dataset = datasets.load(settings)
     dataset.shares(max(1, len(list(grid.get_node_ids()))))  # Refuses too many clients, up front.
     sizes = len(dataset.training), len(dataset.held_out)
@@ -75,14 +75,14 @@ def feature_scores(
 
 
 @functools.lru_cache(maxsize=16)
-def own_share(settings: Settings, number: int, clients: int) -> tuple[Card, pd.DataFrame]:
+def own_share(settings: RunConfig, number: int, clients: int) -> tuple[Card, pd.DataFrame]:
     dataset = datasets.load(settings)
     return Card.of(settings, dataset), dataset.shares(clients)[number]
 
 
 @client.train()
 def train(message: Message, context: Context) -> Message:
-    settings = Settings.of(context.run_config)
+    settings = RunConfig.of(context.run_config)
     number, clients = federation.place_of(context)
     card, rows = own_share(settings, number, clients)
     device = choose_device(settings.device, number)

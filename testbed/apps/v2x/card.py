@@ -9,7 +9,7 @@ from testbed.apps.common.errors import AppInputError
 from testbed.apps.v2x.datasets import Dataset
 from testbed.apps.v2x.description import Description
 from testbed.apps.v2x.models import MODELS, DigitModel
-from testbed.apps.v2x.settings import Kind, Settings, Size
+from testbed.apps.v2x.settings import Kind, RunConfig, Size
 from testbed.apps.v2x.tokenizer import Scales, Tokenizer, fit_scales
 
 CARD_FILE = "v2x.json"
@@ -23,7 +23,7 @@ class Card(pydantic.BaseModel):
     scales: Scales | None
 
     @classmethod
-    def of(cls, settings: Settings, dataset: Dataset) -> Self:
+    def of(cls, settings: RunConfig, dataset: Dataset) -> Self:
         description = dataset.description
         mixed = settings.kind == "mixed"
         scales = fit_scales(dataset.training, description.features) if mixed else None

@@ -10,7 +10,7 @@ from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
 
 from testbed.apps.common.errors import AppInputError
 from testbed.apps.v2x.description import Description, Feature
-from testbed.apps.v2x.tables import Table
+from testbed.apps.v2x.tables import DataTable
 
 Column: TypeAlias = "pd.Series[Any]"
 
@@ -32,7 +32,7 @@ NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
 
 
 def read_features(
-    table: Table, features: Sequence[Feature], description: Description
+    table: DataTable, features: Sequence[Feature], description: Description
 ) -> pd.DataFrame:
     """A column a feature: floats with NaN for a gap, or text with "" for one."""
     numeric = {f.name: table.column(f.name) for f in features if isinstance(f.kind, int)}
@@ -60,7 +60,7 @@ def has_values(rows: pd.DataFrame, features: Sequence[Feature]) -> Column:
     return (values.notna() & (values != "")).any(axis="columns")
 
 
-def read_text(table: Table, name: str) -> Column:
+def read_text(table: DataTable, name: str) -> Column:
     """In lower case, with "" for a gap."""
     cells = table.column(name)
     codes, distinct = pd.factorize(cells, use_na_sentinel=False)
@@ -72,7 +72,7 @@ def read_text(table: Table, name: str) -> Column:
     return text
 
 
-def read_times(table: Table, name: str, zone: str) -> Column:
+def read_times(table: DataTable, name: str, zone: str) -> Column:
     """What a clock in `zone` showed. A time that names no zone is taken to be there."""
     cells = table.column(name)
     if is_datetime64_any_dtype(cells):
@@ -114,7 +114,7 @@ def _spelled(cells: Column) -> Column:
     return text[~text.str.lower().isin(GAPS)]
 
 
-def _decimal_mark(table: Table, columns: dict[str, Column]) -> str:
+def _decimal_mark(table: DataTable, columns: dict[str, Column]) -> str:
     """The mark that the table's numbers prove. Alone, 1,234 proves neither."""
     proofs = {".": 0, ",": 0}
     doubtful = []
@@ -139,7 +139,7 @@ def _decimal_mark(table: Table, columns: dict[str, Column]) -> str:
     return "," if proofs[","] > proofs["."] else "."
 
 
-def _numbers(table: Table, text: Column, mark: str) -> Column:
+def _numbers(table: DataTable, text: Column, mark: str) -> Column:
     _refuse(
         table,
         text[~text.str.fullmatch(NUMBER[mark])],
@@ -149,7 +149,7 @@ def _numbers(table: Table, text: Column, mark: str) -> Column:
     return pd.Series(np.array(bare.tolist(), float), text.index, name=text.name)
 
 
-def _refuse(table: Table, faulty: Column, cause: str) -> None:
+def _refuse(table: DataTable, faulty: Column, cause: str) -> None:
     if len(faulty):
         raise AppInputError(
             f"{table.source}, row {faulty.index[0]}, column '{faulty.name}': "

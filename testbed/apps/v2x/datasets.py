@@ -22,8 +22,8 @@ from testbed.apps.v2x.cells import (
     read_times,
 )
 from testbed.apps.v2x.description import BUNDLED, Description
-from testbed.apps.v2x.settings import Settings
-from testbed.apps.v2x.tables import Table, read_table
+from testbed.apps.v2x.settings import RunConfig
+from testbed.apps.v2x.tables import DataTable, read_table
 
 UCC = PublicFile(
     "ucc-5g/5G-production-dataset.zip",
@@ -60,7 +60,7 @@ class Dataset:
         return [share for _, share in self.training.groupby(self.owners.map(client_of))]
 
 
-def load(settings: Settings) -> Dataset:
+def load(settings: RunConfig) -> Dataset:
     whole = Description.read(Path(settings.description or BUNDLED / f"{settings.dataset}.toml"))
     table = _table(settings, whole)
     if settings.only:
@@ -87,7 +87,7 @@ def load(settings: Settings) -> Dataset:
     return Dataset(description, rows[training], rows[labelled & held_out], owners[training])
 
 
-def _table(settings: Settings, description: Description) -> Table:
+def _table(settings: RunConfig, description: Description) -> DataTable:
     if settings.dataset == "ucc":
         return _ucc()
     path = Path(settings.table) if settings.table else data_folder() / BERLIN
@@ -99,7 +99,7 @@ def _table(settings: Settings, description: Description) -> Table:
     return read_table(path, [feature.name for feature in description.features])
 
 
-def _ucc() -> Table:
+def _ucc() -> DataTable:
     """All logs as one table, with each one's file, and the traffic that its folder names."""
     with zipfile.ZipFile(io.BytesIO(UCC.read())) as archive:
         logs = {
@@ -112,17 +112,17 @@ def _ucc() -> Table:
         ignore_index=True,
     )
     cells["Timestamp"] = pd.to_datetime(cells["Timestamp"], format=DOTTED_TIME)
-    return Table(UCC.place, cells)
+    return DataTable(UCC.place, cells)
 
 
-def _filtered(table: Table, column: str, value: str) -> Table:
+def _filtered(table: DataTable, column: str, value: str) -> DataTable:
     kept = read_text(table, column) == value.lower()
     if not kept.any():
         raise AppInputError(f"config.only: no row of {table.source} has '{value}' in '{column}'.")
-    return Table(table.source, table.cells[kept], table.separator)
+    return DataTable(table.source, table.cells[kept], table.separator)
 
 
-def _fitted(description: Description, table: Table) -> Description:
+def _fitted(description: Description, table: DataTable) -> Description:
     """Without the columns that the table lacks, if something is left to predict and to go by."""
     absent = [f.name for f in description.features if table.find(f.name) is None]
     for side in (description.inputs, description.targets):
@@ -133,7 +133,7 @@ def _fitted(description: Description, table: Table) -> Description:
     return description.without(set(absent))
 
 
-def _drives(table: Table, description: Description) -> Column:
+def _drives(table: DataTable, description: Description) -> Column:
     """Each row's drive: as the table names it, or else as pauses in its times mark it."""
     named = description.drive
     if named and not (description.optional_columns and table.find(named) is None):
@@ -149,7 +149,7 @@ def _drives(table: Table, description: Description) -> Column:
     return pd.Series(pd.factorize(drives)[0], drives.index, name="drive").astype(str)
 
 
-def _held_out_drives(table: Table, drives: Column, settings: Settings) -> list[str]:
+def _held_out_drives(table: DataTable, drives: Column, settings: RunConfig) -> list[str]:
     def lot(drive: str) -> bytes:
         return hashlib.sha256(f"{settings.split_seed} {drive}".encode()).digest()
 

@@ -81,7 +81,7 @@ class Layer(nn.Module):
         return x + self.down(functional.silu(gate) * up)
 
 
-class Decoder(nn.Module):
+class LlamaDecoder(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.pairs = shape.width // shape.heads // 2

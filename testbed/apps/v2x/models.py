@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from testbed.apps.v2x.llama import SHAPES, Cache, Decoder
+from testbed.apps.v2x.llama import SHAPES, Cache, LlamaDecoder
 from testbed.apps.v2x.tokenizer import NUMBER, VOCABULARY, Batch, Role
 
 RANK_OCTAVES = 8
@@ -27,7 +27,7 @@ class DigitModel(nn.Module):
     def __init__(self, size: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(VOCABULARY, SHAPES[size].width)
-        self.decoder = Decoder(SHAPES[size])
+        self.decoder = LlamaDecoder(SHAPES[size])
         nn.init.normal_(self.embedding.weight, std=0.5 / math.sqrt(SHAPES[size].width))
 
     def forward(self, batch: Batch, cache: Cache | None = None) -> Guess:

@@ -8,7 +8,7 @@ Kind = Literal["digits", "mixed"]
 Size = Literal[0, 1, 2]
 
 
-class Settings(TrainingSettings):
+class RunConfig(TrainingSettings):
     PATHS: ClassVar[tuple[str, ...]] = ("table", "description")
 
     dataset: Literal["ucc", "berlin", "own"]

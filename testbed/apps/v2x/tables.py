@@ -20,7 +20,7 @@ HEADER_SEARCH_ROWS = 50
 
 
 @dataclass(frozen=True)
-class Table:
+class DataTable:
     source: str
     cells: pd.DataFrame
     """Indexed by row number, as a spreadsheet counts."""
@@ -41,7 +41,7 @@ class Table:
         raise AppInputError(f"{self.source} has no column '{name}'. {hint}Add or rename it.")
 
 
-def read_table(path: Path, expected: Collection[str]) -> Table:
+def read_table(path: Path, expected: Collection[str]) -> DataTable:
     """`expected` are column names, by which the header is told from the rows above it."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise AppInputError(f"{path} is a spreadsheet. Save it as CSV (UTF-8).")
@@ -56,13 +56,13 @@ def read_table(path: Path, expected: Collection[str]) -> Table:
     return table
 
 
-def _parquet(path: Path) -> Table:
+def _parquet(path: Path) -> DataTable:
     cells = pd.read_parquet(path)
     cells = cells.reset_index(drop=not any(cells.index.names), allow_duplicates=True)
-    return Table(str(path), cells.set_axis(cells.index + 1))
+    return DataTable(str(path), cells.set_axis(cells.index + 1))
 
 
-def _csv(path: Path, expected: Collection[str]) -> Table:
+def _csv(path: Path, expected: Collection[str]) -> DataTable:
     with pa.input_stream(path) as stream:
         text = io.TextIOWrapper(stream, "utf-8-sig").read()
     lines = text.split("\n", HEADER_SEARCH_ROWS)[:HEADER_SEARCH_ROWS]
@@ -100,7 +100,7 @@ def _csv(path: Path, expected: Collection[str]) -> Table:
         [row.number for row in misfits]
     )
     filled = cells.apply(lambda column: column.str.strip() != "").any(axis="columns")
-    return Table(str(path), cells[filled].set_axis(titles, axis="columns"), separator)
+    return DataTable(str(path), cells[filled].set_axis(titles, axis="columns"), separator)
 
 
 def _header(

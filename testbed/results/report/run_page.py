@@ -10,9 +10,8 @@ from testbed.results import wording
 from testbed.results.charts import Axis, Chart, Point, Series
 from testbed.results.report import captions
 from testbed.results.report.curves import learning_curves
-from testbed.results.report.link_table import link_table, trace_table
 from testbed.results.report.page import Figure, Page, Section, Table
-from testbed.results.report.record_table import record_table
+from testbed.results.report.tables import link_table, record_table, trace_table
 from testbed.results.report.timeline import timeline
 from testbed.results.stored import StoredRun
 from testbed.results.target import spent_until

@@ -11,9 +11,9 @@ from testbed.results.report import captions, measures
 from testbed.results.report.curves import learning_curves, transport_of
 from testbed.results.report.findings import findings
 from testbed.results.report.grid import Grid, Line, Panel, label_of, lay_out
-from testbed.results.report.link_table import trace_table
 from testbed.results.report.measures import Cell, Measure
 from testbed.results.report.page import Figure, Page, Section, Table
+from testbed.results.report.tables import trace_table
 from testbed.results.stored import StoredRun
 from testbed.results.styles import MAX_SERIES
 from testbed.scenario.direction import direction_of

@@ -1,4 +1,4 @@
-"""What the scenario asked of each link, beside what the emulator measured."""
+"""A report's tables of what was done to each record, and asked and measured of each link."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,9 +9,27 @@ from testbed.results.stored import StoredRun
 from testbed.results.traces import megabits
 
 
+def record_table(run: StoredRun) -> list[Table]:
+    rows = [
+        [
+            record["name"],
+            record["direction"],
+            ", ".join(f"{way} ({count:,})" for way, count in record["coding"].items()),
+            wording.size(record["raw_bytes"]),
+            wording.size(record["coded_bytes"]),
+            f"{record['error']:.2g}",
+            wording.percent(record["noise_share"]),
+        ]
+        for record in run.details.get("records", ())
+    ]
+    columns = ["Record", "Direction", "Coded as (messages)", "Raw", "Coded", "Error", "Got noise"]
+    caption = "Error is squared error over the energy of what the codec was given."
+    return [Table(columns, rows, caption)] if rows else []
+
+
 def link_table(run: StoredRun) -> list[Table]:
     rows = [_row(link) for link in run.summary["fidelity"].get("links", ())]
-    columns = ["Client", "Direction", "Packets", "Loss", "Rate", "Delay", "Fade"]
+    columns = ["Client", "Direction", "Packets", "Loss", "Rate", "Delay", "Burst"]
     caption = (
         "Asked → measured. A ? had too little traffic to measure:"
         " a rate shows only while the link is full."
