@@ -9,6 +9,7 @@ from flwr.clientapp import ClientApp
 
 from testbed.core.channel import Channel
 from testbed.core.cpu import waited_for_cpu
+from testbed.core.delivery import Send
 from testbed.core.events.learning import AppOrder, MessageDecoded, NoTraining
 from testbed.core.events.run import Ready
 from testbed.driver.real.port import Port
@@ -65,8 +66,8 @@ class _Client:
         try:
             incoming = self._endpoint.unpack(delivery)
         except Dropped as dropped:
-            deadline = self._timeout and time.monotonic() + self._timeout
-            self._port.send(number, self._endpoint.refuse(dropped).payload, deadline)
+            refusal = self._endpoint.refuse(dropped).payload
+            self._port.send(Send(number, refusal.shared, refusal.own, self._timeout))
             self._refused = number
             return
         seconds = time.perf_counter() - started
