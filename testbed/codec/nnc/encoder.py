@@ -16,7 +16,7 @@ from testbed.codec.nnc.options import NncOptions
 from testbed.codec.nnc.preprocessing import binarise, fold, prune
 from testbed.codec.nnc.rate_control import Attempt, Goal, RateControl, allocate, limit_of, search
 from testbed.codec.nnc.rate_distortion import Numbers, RdModel, split_if_uneven
-from testbed.codec.nnc.rows import Mode
+from testbed.codec.nnc.rows import TileMode
 from testbed.codec.nnc.syntax import TileLayout, Tools, step_index, step_size
 from testbed.codec.nnc.tables import LARGEST
 
@@ -92,7 +92,7 @@ class _MessageEncoder:
         self._values.clear()
         return Coded(attempt.data, self._layout.reconstruct(attempt.levels, attempt.steps))
 
-    def _price(self, mode: Mode) -> float:
+    def _price(self, mode: TileMode) -> float:
         """A fixed step without the trellis is plain uniform quantisation, which ignores bits."""
         return _PRICE[mode.trellis] if mode.trellis or self._goal else 0.0
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from testbed.codec.base import Floats, Shape, StreamError
 from testbed.codec.nnc import arithmetic
-from testbed.codec.nnc.rows import NO_PRIORS, Mode, Priors, code_tile, work_for
+from testbed.codec.nnc.rows import NO_PRIORS, Priors, TileMode, code_tile, work_for
 from testbed.codec.nnc.symbols import Code
 from testbed.codec.nnc.tables import fresh_tables
 
@@ -21,7 +21,7 @@ class EntropyEncoder:
         self._registers = np.array([*arithmetic.start_encoding(), 0], np.uint64)
 
     def write(
-        self, values: Floats, step: float, price: float, mode: Mode, priors: Priors = NO_PRIORS
+        self, values: Floats, step: float, price: float, mode: TileMode, priors: Priors = NO_PRIORS
     ) -> tuple[Floats, float]:
         """The levels that were chosen, and their squared error in steps."""
         used = int(self._registers[2])
@@ -57,7 +57,7 @@ class EntropyDecoder:
         self._code = Code(fresh_tables(), words, np.array([*registers, 0], np.uint64), True)
         self._work = work_for(shapes)
 
-    def read(self, shape: Shape, mode: Mode, priors: Priors = NO_PRIORS) -> Floats:
+    def read(self, shape: Shape, mode: TileMode, priors: Priors = NO_PRIORS) -> Floats:
         levels = np.zeros(shape, np.float32)
         code_tile(levels, 0.0, 0.0, levels, mode, priors, self._code, self._work)
         return levels

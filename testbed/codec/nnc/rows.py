@@ -32,7 +32,7 @@ _TRUST_IN_CHANNELS, _TRUST_IN_FREQUENCIES = f32(6), f32(0.15)
 _SKIPPED_MEAN, _SKIPPED_PEAK = f32(1.0), f32(15)
 
 
-class Mode(NamedTuple):
+class TileMode(NamedTuple):
     group: int
     trellis: int
     row_skipping: bool
@@ -80,7 +80,7 @@ def code_tile(
     scale: float,
     price: float,
     levels: Floats,
-    mode: Mode,
+    mode: TileMode,
     priors: Priors,
     code: Code,
     work: Work,
@@ -120,7 +120,7 @@ def code_tile(
 
 @inline
 def _code_row(
-    line: Floats, row: int, expected: f32, mode: Mode, priors: Priors, code: Code, work: Work
+    line: Floats, row: int, expected: f32, mode: TileMode, priors: Priors, code: Code, work: Work
 ) -> f32:
     """Returns the level that the row turned out to have."""
     first_context, start = _first_context(mode), row if mode.triangular else 0
@@ -144,7 +144,7 @@ def _code_row(
 
 
 @inline
-def _first_context(mode: Mode) -> int:
+def _first_context(mode: TileMode) -> int:
     return mode.group * GROUP_SIZE + (0 if mode.trellis else PLAIN)
 
 
@@ -189,7 +189,7 @@ def _quantise_band(
     price: f32,
     levels: Floats,
     first_row: int,
-    mode: Mode,
+    mode: TileMode,
     priors: Priors,
     code: Code,
     work: Work,

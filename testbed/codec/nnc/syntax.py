@@ -19,7 +19,7 @@ from testbed.codec.base import Arrays, Floats, Shape
 from testbed.codec.nnc.history import History, history_of
 from testbed.codec.nnc.householder import Basis
 from testbed.codec.nnc.linear import rescale
-from testbed.codec.nnc.rows import NO_PRIORS, Mode, Priors
+from testbed.codec.nnc.rows import NO_PRIORS, Priors, TileMode
 from testbed.codec.nnc.tables import BASIS, MATRIX, VECTOR
 from testbed.codec.nnc.tiles import Tiling, tiling_of
 
@@ -44,7 +44,7 @@ class Tile:
     """Of the array that it is, or is a part of."""
     shape: Shape
     is_matrix: bool
-    mode: Mode
+    mode: TileMode
     basis: Basis | None = None
     priors: Priors = NO_PRIORS
 
@@ -74,13 +74,13 @@ class TileLayout:
         self.tilings: dict[str, Tiling] = dict(
             sorted(tilings.items(), key=lambda item: item[1].is_matrix)
         )
-        self.basis_mode = Mode(BASIS, int(trellis), False, True)
+        self.basis_mode = TileMode(BASIS, int(trellis), False, True)
         self.tiles: list[Tile] = []
         remembers = history and tools & (Tools.TCA | Tools.HDSP)
         for name, tiling in self.tilings.items():
             pasts = history_of(name, tiling, history) if remembers and tiling.is_matrix else []
             for shape, past in zip_longest(tiling.tiles, pasts):
-                mode = Mode(
+                mode = TileMode(
                     group=MATRIX if tiling.is_matrix else VECTOR,
                     trellis=int(trellis and math.prod(shape) >= _SHORTEST_TRELLIS),
                     row_skipping=skipping and shape[0] > 1,
