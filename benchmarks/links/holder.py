@@ -12,19 +12,21 @@ from testbed.core.channel import Channel
 from testbed.core.events import Event
 from testbed.core.events.link import AirOrder, AirReady
 from testbed.core.nodes import INTERFACE, SERVER
+from testbed.core.topology import Topology
 from testbed.link import air, wiring
 
 
 class ChannelToRig(Channel):
     """Does the modems' part of the wiring once the air has done its own."""
 
+    topology: Topology
     namespaces: list[int]
 
     def send(self, event: Event, fds: Sequence[int] = ()) -> None:
         if isinstance(event, AirReady):
-            for node, namespace in enumerate(self.namespaces, start=SERVER):
+            for node, namespace in zip(self.topology.nodes, self.namespaces, strict=True):
                 with wiring.visiting(namespace):
-                    wiring.configure_node(node, len(self.namespaces) - 1)
+                    wiring.configure_node(node, self.topology)
             event = Wired(self.namespaces)
         super().send(event, fds)
 
@@ -42,7 +44,8 @@ def _connect_directly(namespaces: list[int]) -> None:
 def main() -> None:
     control = ChannelToRig(socket.socket(fileno=int(sys.argv[1])))
     order = control.expect(AirOrder)
-    with wiring.own_nodes(len(order.links)) as control.namespaces:
+    control.topology = order.topology
+    with wiring.own_nodes(order.topology) as control.namespaces:
         if order.emulator == BARE_VETH:
             _connect_directly(control.namespaces)
             control.send(AirReady(BARE_VETH))

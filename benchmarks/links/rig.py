@@ -21,6 +21,7 @@ from testbed.core.events.link import (
 )
 from testbed.core.events.run import Stop
 from testbed.core.nodes import SERVER
+from testbed.core.topology import Topology
 from testbed.link.settings import Cell, Link, resolve
 
 BARE_VETH = "bare"
@@ -81,14 +82,16 @@ def rig(
     seed: int = 0,
     emulator: str = "userspace",
     pcap_folder: Path | None = None,
+    topology: Topology | None = None,
 ) -> Iterator[Rig]:
-    """Each client's link, and the cell, are as a scenario writes them."""
+    """Each node's link, and the server's cell, are as a scenario writes them. A star by default."""
     order = AirOrder(
         emulator=emulator,
         in_containers=False,
         seed=seed,
+        topology=topology or Topology.star(len(links)),
         links=[resolve(Link.model_validate(link)).written() for link in links],
-        cell=Cell.model_validate(cell).written() if cell else None,
+        cells={SERVER: Cell.model_validate(cell).written()} if cell else {},
         pcap_folder=str(pcap_folder) if pcap_folder else None,
     )
     near, far = Channel.pair()

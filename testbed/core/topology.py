@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import msgspec
 
-from testbed.core.nodes import DIRECTIONS, SERVER, Direction
+from testbed.core.nodes import DIRECTIONS, SERVER, Direction, name_of
 
 
 class DirectedLink(NamedTuple):
@@ -33,6 +33,11 @@ class Topology(msgspec.Struct, frozen=True, dict=True):
     def nodes(self) -> range:
         return range(SERVER, len(self.parents))
 
+    @property
+    def inner_nodes(self) -> Sequence[int]:
+        """Those that have children."""
+        return list(self._children)
+
     def is_client(self, node: int) -> bool:
         return 0 <= node < self.clients
 
@@ -41,6 +46,9 @@ class Topology(msgspec.Struct, frozen=True, dict=True):
 
     def children(self, node: int) -> Sequence[int]:
         return self._children.get(node, ())
+
+    def clients_of(self, node: int) -> list[int]:
+        return [child for child in self.children(node) if self.is_client(child)]
 
     def peers(self, node: int) -> Sequence[int]:
         """The nodes that are one link away."""
@@ -56,9 +64,27 @@ class Topology(msgspec.Struct, frozen=True, dict=True):
             links += [DirectedLink(node, direction, *ends[direction]) for direction in DIRECTIONS]
         return links
 
+    def toward(self, direction: Direction) -> slice:
+        """Picks one direction's rows, node by node, from a table with a row for each link."""
+        return slice(DIRECTIONS.index(direction), self.link_count, len(DIRECTIONS))
+
+    @property
+    def link_count(self) -> int:
+        return len(DIRECTIONS) * len(self.parents)
+
     def link_number(self, source: int, destination: int) -> int:
         """Raises KeyError unless the two are peers."""
-        return self._numbers[source, destination]
+        if 0 <= source < len(self.parents) and self.parents[source] == destination:
+            return 2 * source
+        if 0 <= destination < len(self.parents) and self.parents[destination] == source:
+            return 2 * destination + 1
+        raise KeyError((source, destination))
+
+    def link_name(self, number: int) -> str:
+        return f"{self.name_of(self.links[number].node)} {self.links[number].direction}"
+
+    def name_of(self, node: int) -> str:
+        return name_of(node) if node < self.clients else f"edge-{node - self.clients}"
 
     def link(self, source: int, destination: int) -> DirectedLink:
         return self.links[self.link_number(source, destination)]
@@ -77,7 +103,3 @@ class Topology(msgspec.Struct, frozen=True, dict=True):
         for node, parent in enumerate(self.parents):
             children.setdefault(parent, []).append(node)
         return children
-
-    @cached_property
-    def _numbers(self) -> dict[tuple[int, int], int]:
-        return {(link.source, link.destination): n for n, link in enumerate(self.links)}

@@ -35,7 +35,7 @@ def examine() -> Iterator[Finding]:
 
 
 def _netem() -> Finding:
-    found = _probe("testbed.link.netem.support", "kernel_has_netem()").strip() == "True"
+    found = _probe("testbed.link.netem.abilities", "kernel_has_netem()").strip() == "True"
     lacking = "The userspace emulator stands in. For the kernel's: sudo modprobe sch_netem"
     return Finding("netem (optional)", found, "The kernel has it." if found else lacking)
 

@@ -57,11 +57,12 @@ class Launcher:
             emulator=scenario.emulator,
             in_containers=in_containers,
             seed=scenario.seed,
-            links=[device.link.written() for device in scenario.devices()],
-            cell=scenario.cell.written() if scenario.cell else None,
+            topology=scenario.topology,
+            links=[link.written() for link in scenario.network.links],
+            cells={parent: cell.written() for parent, cell in scenario.network.cells.items()},
             pcap_folder=str(self._folder / "pcap") if pcap else None,
         )
-        air.tell(order, [self._networks[node] for node in range(SERVER, scenario.clients)])
+        air.tell(order, [self._networks[node] for node in scenario.topology.nodes])
         return air
 
     def preload(self, nodes: Iterable[int]) -> None:
@@ -87,7 +88,7 @@ class Launcher:
         with modem_end:
             modem.tell(order, [modem_end.fileno()])
         app.tell(self._app_order(node), [app_end.fileno()])
-        # Kept open, so that a modem outlives its app and can give its closing account.
+        # Kept open, so that a modem outlives its app and can give its closing report.
         if node in self._app_ends:
             self._app_ends[node].close()
         self._app_ends[node] = app_end

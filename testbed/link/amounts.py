@@ -9,7 +9,7 @@ from testbed.core import units
 
 SLOWEST_RATE = 100.0
 FASTEST_RATE = 1e12
-SHORTEST_FADE = 1e-4
+SHORTEST_BURST = 1e-4
 _PACKET_UNITS = ("p", "pkt", "pkts", "packet", "packets")
 
 
@@ -44,10 +44,12 @@ def _parse_burst(value: object) -> Amount:
         return INDEPENDENT
     if not unit or unit.lower() in _PACKET_UNITS:
         if number < 1:
-            raise ValueError(f"a fade takes at least 1 packet, not {number}. For time, write 50ms.")
+            raise ValueError(
+                f"a burst takes at least 1 packet, not {number}. For time, write 50ms."
+            )
         return Amount(float(number), "packets")
     seconds = units.parse_seconds(value)
-    if seconds < SHORTEST_FADE:
+    if seconds < SHORTEST_BURST:
         raise ValueError(f"{value} is below 0.1ms. For independent losses, leave burst out.")
     return Amount(seconds, "seconds")
 

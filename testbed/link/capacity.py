@@ -6,15 +6,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from testbed.core.nodes import SERVER, address_of
+from testbed.core.nodes import IP_UDP_BYTES, address_of
 from testbed.link import wiring
-from testbed.link.emulator import Plan
-from testbed.link.settings import Link, resolve
+from testbed.link.network import NetworkSpec
 from testbed.link.userspace.emulator import Userspace
 
 _CPU_SECONDS = 0.3
 _PACKETS_A_TURN = 32
-_UDP_HEADERS = 28
 
 
 def measure() -> float:
@@ -23,18 +21,18 @@ def measure() -> float:
     Call it in a network namespace that is made for it. It goes by CPU time, so other work on the
     machine hardly changes the answer.
     """
-    plan = Plan([resolve(Link.model_validate({"rate": "1000Gbit"}))])
-    with wiring.own_nodes(clients=1) as namespaces:
-        emulator = Userspace(plan, wiring.connect(namespaces, plan.mtu))
+    network = NetworkSpec.star({"rate": "1000Gbit"})
+    with wiring.own_nodes(network.topology) as namespaces:
+        emulator = Userspace(network, wiring.connect(network.topology, namespaces, network.mtu))
         ends = []
-        for node, namespace in enumerate(namespaces, start=SERVER):
+        for node, namespace in zip(network.topology.nodes, namespaces, strict=True):
             with wiring.visiting(namespace):
-                wiring.configure_node(node, clients=1)
+                wiring.configure_node(node, network.topology)
                 ends.append(socket.socket(socket.AF_INET, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK))
     with ends[0] as sender, ends[1] as receiver, Path(os.devnull).open() as always_readable:
         receiver.bind((address_of(0), 0))
         sender.connect(receiver.getsockname())
-        datagram, received = bytearray(plan.mtu - _UDP_HEADERS), 0
+        datagram, received = bytearray(network.mtu - IP_UDP_BYTES), 0
         began = time.thread_time()
         while (spent := time.thread_time() - began) < _CPU_SECONDS:
             for _ in range(_PACKETS_A_TURN):
@@ -43,4 +41,4 @@ def measure() -> float:
             with suppress(BlockingIOError):
                 while receiver.recv_into(datagram):
                     received += 1
-    return received * plan.mtu * 8 / spent
+    return received * network.mtu * 8 / spent

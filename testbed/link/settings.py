@@ -1,12 +1,11 @@
 """A scenario's `link` and `cell` as they are written, and one client's link as it results."""
 
 import math
-from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
 from testbed.core.errors import suggest
 from testbed.core.nodes import DIRECTIONS, Direction
@@ -31,29 +30,44 @@ SMALLEST_MTU, LARGEST_MTU = 256, 9000
 MAX_STEPS = 1000
 
 
-class Conditions(Settings):
-    """What a link does to packets. A key that is left out is inherited."""
+class LinkKeys(Settings):
+    """Every key of a link, with its default. The written forms below are made from these.
 
-    loss: Fraction | None = None
+    The model's table of phases gets a column for each key that is a plain number.
+    """
+
+    loss: Fraction = 0.0
     """The share of packets that are lost, after they have used their share of the rate."""
-    burst: Burst | None = None
-    """The mean fade, in time or in packets; `none`, the default, makes losses independent."""
-    delay: Seconds | None = None
+    burst: Burst = INDEPENDENT
+    """The mean loss burst, in time or in packets; `none`, the default, makes losses independent."""
+    delay: Seconds = 0.0
     """The one-way delay."""
-    jitter: Seconds | None = None
+    jitter: Seconds = 0.0
     """Each packet's delay varies evenly by up to this much either way."""
-    reorder: Reorder | None = None
+    reorder: Reorder = False
     """`true` lets jitter reorder packets; a share lets that many skip the delay."""
-    duplicate: Fraction | None = None
+    duplicate: Fraction = 0.0
     """The share of delivered packets that arrive twice."""
-    corrupt: Fraction | None = None
+    corrupt: Fraction = 0.0
     """The share of delivered packets that have one bit flipped."""
-    rate: LinkRate | None = None
+    rate: LinkRate = 100e6
     """The capacity, counted in IP packets with their headers; 100Mbit by default."""
     trace: Trace | None = None
     """A recorded capacity, which takes the place of `rate`."""
-    queue: Queue | None = None
+    queue: Queue = DEFAULT_QUEUE
     """What may wait for the link, in time, bytes or full-size packets; 100ms by default."""
+
+
+def _all_optional(model: type[Settings]) -> Any:
+    fields: dict[str, Any] = {
+        key: (model.__annotations__[key] | None, Field(None, description=field.description))
+        for key, field in model.model_fields.items()
+    }
+    return create_model(f"Optional{model.__name__}", __base__=Settings, **fields)
+
+
+class Conditions(_all_optional(LinkKeys)):  # type: ignore[misc]
+    """What a link does to packets. A key that is left out is inherited."""
 
     def given(self) -> dict[str, Any]:
         """The conditions that this layer replaces in the one below it."""
@@ -158,20 +172,10 @@ class Link(BothWays):
         return self.model_copy(update={**values, "mtu": self.mtu or DEFAULT_MTU})
 
 
-class Phase(Settings):
+class Phase(LinkKeys):
     """All conditions of one direction, from `at` until the next phase."""
 
     at: Seconds = 0.0
-    loss: Fraction = 0.0
-    burst: Burst = INDEPENDENT
-    delay: Seconds = 0.0
-    jitter: Seconds = 0.0
-    reorder: Reorder = False
-    duplicate: Fraction = 0.0
-    corrupt: Fraction = 0.0
-    rate: LinkRate = 100e6
-    trace: Trace | None = None
-    queue: Queue = DEFAULT_QUEUE
 
     @property
     def mean_rate(self) -> float:
@@ -183,21 +187,22 @@ class Phase(Settings):
         return max(self.queue.value * unit, 2 * mtu)
 
 
-class Lane(Phase):
-    """One direction of one client's link: how it starts, and the phases that follow."""
+class DirectedLinkSettings(Phase):
+    """One direction of one link: how it starts, and the phases that follow."""
 
     schedule: list[Phase] = Field(default_factory=list)
 
+    def phases(self) -> tuple[Phase, ...]:
+        return (self, *self.schedule)
+
 
 class ClientLink(Settings):
-    uplink: Lane
-    downlink: Lane
+    uplink: DirectedLinkSettings
+    downlink: DirectedLinkSettings
     mtu: Mtu
 
-    def phases(self) -> Iterator[Phase]:
-        for lane in (self.uplink, self.downlink):
-            yield lane
-            yield from lane.schedule
+    def phases(self) -> tuple[Phase, ...]:
+        return self.uplink.phases() + self.downlink.phases()
 
     def files(self) -> list[Path]:
         return sorted({phase.trace.file for phase in self.phases() if phase.trace})
@@ -209,11 +214,11 @@ def resolve(link: Link, override: Link | None = None) -> ClientLink:
     if override and override.mtu not in (None, mtu):
         raise BadKey("mtu", "all clients share one mtu. Set it in the scenario's own link.")
     layers = [link, override] if override else [link]
-    lanes: dict[str, Any] = {direction: _lane(layers, direction) for direction in DIRECTIONS}
-    return ClientLink.model_construct(mtu=mtu, **lanes)
+    both: dict[str, Any] = {direction: _merge(layers, direction) for direction in DIRECTIONS}
+    return ClientLink.model_construct(mtu=mtu, **both)
 
 
-def _lane(layers: list[Link], direction: Direction) -> Lane:
+def _merge(layers: list[Link], direction: Direction) -> DirectedLinkSettings:
     values: dict[str, Any] = {}
     changes: list[tuple[float, dict[str, Any]]] = []
     for layer in layers:
@@ -224,11 +229,11 @@ def _lane(layers: list[Link], direction: Direction) -> Lane:
         if layer.schedule is not None or own is not None:
             changes = [(step.at, step.toward(direction)) for step in layer.schedule or ()]
             changes += [(change.at, change.given()) for change in own or ()]
-    start = Lane.model_construct(**values)
+    start = DirectedLinkSettings.model_construct(**values)
     _check(start, f"the {direction}")
     if start.loss == 1 and start.burst != INDEPENDENT:
         raise BadKey(
-            "burst", "at 100% loss a fade never ends. Write burst: none, or lower the loss."
+            "burst", "at 100% loss a burst never ends. Write burst: none, or lower the loss."
         )
     phases: dict[float, Phase] = {}
     for at, change in sorted(changes, key=lambda pair: pair[0]):
@@ -242,12 +247,12 @@ def _lane(layers: list[Link], direction: Direction) -> Lane:
 def _check(phase: Phase, where: str) -> None:
     """Refuses values that are fine alone but cannot hold together."""
     if phase.burst.unit == "packets" and phase.loss < 1:
-        # The gap between two fades takes at least one packet.
+        # The gap between two bursts takes at least one packet.
         shortest = round(phase.loss / (1 - phase.loss), 9)
         if phase.burst.value < shortest:
             raise BadKey(
                 "burst",
-                f"no two-state channel loses {phase.loss * 100:g}% in fades of {phase.burst} "
+                f"no two-state channel loses {phase.loss * 100:g}% in bursts of {phase.burst} "
                 f"({where}). Write at least {math.ceil(shortest * 100) / 100:g} packets, "
                 "or lower the loss.",
             )

@@ -1,22 +1,19 @@
-"""The air in virtual time, without sockets, for testing protocols against the real models."""
+"""The air in virtual time: the emulator's own models, without sockets or a clock."""
 
+import math
 from typing import Any, NamedTuple, Self
 
+from testbed.core.compiler import compile_for
 from testbed.core.events.link import LinkCounters
-from testbed.core.nodes import SERVER
-from testbed.link.compiler import compile_for
-from testbed.link.emulator import Plan
-from testbed.link.model.build import build_state, start_clock
+from testbed.core.nodes import EVERYONE
+from testbed.link.model.build import broadcast_numbers, build_state, start_clock
 from testbed.link.model.counters import read_counters
-from testbed.link.model.state import DOWN, EVERY_CLIENT, INTACT, NO_SLOT, UP
-from testbed.link.model.stepping import offer_one, take_one
-from testbed.link.settings import Cell, Link, resolve
-
-EVERYONE = -2
-"""As a destination: all clients."""
+from testbed.link.model.forwarding import offer_one, take_one
+from testbed.link.model.state import INTACT, NO_SLOT
+from testbed.link.network import NetworkSpec
 
 
-class Arrival(NamedTuple):
+class ReceivedPacket(NamedTuple):
     at: float
     source: int
     destination: int
@@ -27,32 +24,29 @@ class Arrival(NamedTuple):
 class VirtualAir:
     """Packets and the time go in; packets and the next deadline come out. Round 1 starts at 0."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.state = build_state(plan, now=0.0)
+    def __init__(self, network: NetworkSpec) -> None:
+        self.topology, self.mtu = network.topology, network.mtu
+        self.state = build_state(network, now=0.0)
         start_clock(self.state, 0.0)
-        self._mtu = plan.mtu
+        self._broadcasts = broadcast_numbers(self.state, self.topology)
         self._offer = compile_for(offer_one, self.state, 0.0, 0, 0)
-        self._take = compile_for(take_one, self.state, 0.0)
+        self._take = compile_for(take_one, self.state, 0.0, 0.0)
         self._packets: dict[int, Any] = {}
-        self._deadline = float("inf")
+        self._now, self._deadline = 0.0, math.inf
 
     @classmethod
     def of(cls, link: Any, clients: int = 1, cell: Any = None, seed: int = 0) -> Self:
-        """From `link` and `cell` as a scenario writes them. A list gives each client's link."""
-        written = link if isinstance(link, list) else [link]
-        links = [resolve(Link.model_validate(one)) for one in written]
-        shared = Cell.model_validate(cell) if cell else None
-        return cls(Plan(links if isinstance(link, list) else links * clients, shared, seed))
+        return cls(NetworkSpec.star(link, clients, cell, seed))
 
     def send(self, now: float, source: int, destination: int, packet: Any, size: int) -> None:
-        """Offers any object as an IP packet of `size` bytes, headers included."""
-        if size > self._mtu:
-            raise ValueError(f"A packet of {size} bytes exceeds the mtu of {self._mtu}.")
-        if source != SERVER:
-            lane = 2 * source + UP
+        """Offers any object as an IP packet of `size` bytes to a peer, or to EVERYONE below."""
+        if size > self.mtu:
+            raise ValueError(f"A packet of {size} bytes exceeds the mtu of {self.mtu}.")
+        if destination == EVERYONE:
+            number = self._broadcasts[source]
         else:
-            lane = EVERY_CLIENT if destination == EVERYONE else 2 * destination + DOWN
-        slot, self._deadline = self._offer(self.state, now, lane, size)
+            number = self.topology.link_number(source, destination)
+        slot, self._deadline = self._offer(self.state, now, number, size)
         if slot != NO_SLOT:
             self._packets[slot] = packet
 
@@ -60,14 +54,17 @@ class VirtualAir:
         """No packet arrives before this time, which is infinite when the air is empty."""
         return self._deadline
 
-    def receive(self, now: float) -> list[Arrival]:
-        arrivals = []
+    def receive(self, now: float) -> list[ReceivedPacket]:
+        self._now, received = now, []
         while self._deadline <= now:
-            slot, lane, at, flipped_bit, self._deadline = self._take(self.state, now)
+            slot, number, at, flipped_bit, self._deadline = self._take(self.state, now, now)
             if slot != NO_SLOT:
-                ends = (lane // 2, SERVER) if lane % 2 == UP else (SERVER, lane // 2)
-                arrivals.append(Arrival(at, *ends, self._packets[slot], flipped_bit != INTACT))
-        return arrivals
+                _, _, source, destination = self.topology.links[number]
+                packet, corrupted = self._packets[slot], flipped_bit != INTACT
+                received.append(ReceivedPacket(at, source, destination, packet, corrupted))
+        return received
 
     def counters(self) -> LinkCounters:
-        return read_counters(self.state)
+        """As of the last `receive` or `send`."""
+        *_, self._deadline = self._take(self.state, self._now, -math.inf)
+        return read_counters(self.state, self.topology)

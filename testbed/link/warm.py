@@ -5,15 +5,15 @@ It needs no rights, so it can run while an image is built.
 
 import numpy as np
 
-from testbed.link.compiler import compile_for
-from testbed.link.emulator import Plan
-from testbed.link.model.build import build_state
-from testbed.link.settings import Link, resolve
+from testbed.core.compiler import compile_for
+from testbed.link.network import NetworkSpec
 from testbed.link.userspace.pump import pump
 from testbed.link.userspace.timing import new_timing
 from testbed.link.userspace.wire import lay_out
+from testbed.link.virtual import VirtualAir
 
 if __name__ == "__main__":
-    plan = Plan([resolve(Link())])
-    wire = lay_out(-1, np.zeros((2, 2048), np.uint8), [1, 2], plan.mtu, slots=2)
-    compile_for(pump, build_state(plan, 0.0), wire, new_timing(lanes=2))
+    air = VirtualAir(network := NetworkSpec.star({}))
+    ports = dict.fromkeys(network.topology.nodes, 1)
+    wire = lay_out(-1, np.zeros((2, 2048), np.uint8), ports, network, air.state)
+    compile_for(pump, air.state, wire, new_timing(network.topology.link_count))

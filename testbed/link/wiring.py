@@ -15,7 +15,8 @@ from pyroute2 import IPRoute
 from pyroute2.netlink.rtnl.ndmsg import NUD_PERMANENT
 
 from testbed.core import linux
-from testbed.core.nodes import BROADCAST_GROUP, INTERFACE, SERVER, SUBNET, address_of, name_of
+from testbed.core.nodes import BROADCAST_GROUP, INTERFACE, SUBNET, address_of
+from testbed.core.topology import Topology
 
 _NO_IPV6_ADDRESS = {"attrs": [("AF_INET6", {"attrs": [("IFLA_INET6_ADDR_GEN_MODE", 1)]})]}
 
@@ -24,22 +25,23 @@ def hardware_address_of(node: int) -> str:
     return (b"\x02\x00" + IPv4Address(address_of(node)).packed).hex(":")
 
 
-def connect(namespaces: Sequence[int], mtu: int) -> list[int]:
-    """Wires the server's namespace and each client's to this one. Returns our ends' indexes."""
+def connect(topology: Topology, namespaces: Sequence[int], mtu: int) -> dict[int, int]:
+    """Wires each node's namespace to this one. Returns the index of our end for each node."""
     # With segmentation offload, one drop would lose up to 64 KB.
     both_ends = {"mtu": mtu, "gso_max_segs": 1, "num_tx_queues": 1, "num_rx_queues": 1}
-    ports = []
+    ports = {}
     with IPRoute() as netlink:
-        for node, namespace in enumerate(namespaces, start=SERVER):
+        for node, namespace in zip(topology.nodes, namespaces, strict=True):
             far_end = {"ifname": INTERFACE, "net_ns_fd": namespace, **both_ends}
             far_end["address"] = hardware_address_of(node)
-            netlink.link("add", kind="veth", ifname=name_of(node), peer=far_end, **both_ends)
-            ports.append(socket.if_nametoindex(name_of(node)))
-            bring_up(netlink, ports[-1])
+            name = topology.name_of(node)
+            netlink.link("add", kind="veth", ifname=name, peer=far_end, **both_ends)
+            ports[node] = socket.if_nametoindex(name)
+            bring_up(netlink, ports[node])
     return ports
 
 
-def configure_node(node: int, clients: int) -> None:
+def configure_node(node: int, topology: Topology) -> None:
     """Sets up the node's end, from inside its namespace. Calling it again changes nothing."""
     index = socket.if_nametoindex(INTERFACE)
     with IPRoute() as netlink:
@@ -47,7 +49,7 @@ def configure_node(node: int, clients: int) -> None:
         netlink.addr("replace", index=index, address=address_of(node), prefixlen=SUBNET.prefixlen)
         bring_up(netlink, index)
         # With permanent neighbours there is no ARP, which would suffer the link's loss.
-        for peer in range(clients) if node == SERVER else [SERVER]:
+        for peer in topology.peers(node):
             neighbour = {"dst": address_of(peer), "lladdr": hardware_address_of(peer)}
             netlink.neigh("replace", ifindex=index, state=NUD_PERMANENT, **neighbour)
         netlink.route("replace", dst=f"{BROADCAST_GROUP}/32", oif=index, scope="link")
@@ -61,11 +63,11 @@ def bring_up(netlink: IPRoute, index: int) -> None:
 
 
 @contextmanager
-def own_nodes(clients: int) -> Iterator[list[int]]:
-    """New namespaces for a server and its clients, for trying a link without a runtime."""
+def own_nodes(topology: Topology) -> Iterator[list[int]]:
+    """New namespaces for the nodes, for trying a link without a runtime."""
     namespaces = []
     home = linux.open_own_network()
-    for _ in range(1 + clients):
+    for _ in topology.nodes:
         linux.enter_new_network()
         namespaces.append(linux.open_own_network())
     linux.enter_network(home)

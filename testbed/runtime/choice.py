@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from testbed.core.errors import InputError, RunError
-from testbed.link.emulator import Plan
 from testbed.runtime import namespaces
 from testbed.runtime.base import Runtime
 from testbed.scenario import Scenario
@@ -16,8 +15,7 @@ def refuse_impossible(scenario: Scenario) -> None:
     if scenario.emulator == "netem":
         from testbed.link.netem import unsupported  # pyroute2 is slow to import.
 
-        links = {device.group: device.link for device in scenario.devices()}
-        if cause := unsupported(Plan(list(links.values()), scenario.cell)):
+        if cause := unsupported(scenario.network):
             raise InputError(f"emulator: {cause} Write emulator: userspace.")
 
 

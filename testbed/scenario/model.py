@@ -16,11 +16,12 @@ from pydantic import (
     model_validator,
 )
 
-from testbed.core.nodes import MAX_CLIENTS
+from testbed.core.nodes import MAX_CLIENTS, SERVER
 from testbed.core.plugins import Choice
 from testbed.core.settings import AnyCase, BadKey, Settings, explain
 from testbed.core.topology import Topology
 from testbed.core.units import Seconds
+from testbed.link.network import NetworkSpec
 from testbed.link.settings import Cell, ClientLink, Link, resolve
 from testbed.message.noise_settings import Noise
 from testbed.message.settings import CodecSettings, MessageSettings, NoiseSettings, Weighting
@@ -177,6 +178,12 @@ class Scenario(Settings):
     @cached_property
     def topology(self) -> Topology:
         return Topology.star(self.clients)
+
+    @cached_property
+    def network(self) -> NetworkSpec:
+        links = [device.link for device in self.devices()]
+        cells = {SERVER: self.cell} if self.cell else {}
+        return NetworkSpec(self.topology, links, cells, self.seed)
 
     @property
     def uses_stock_flower(self) -> bool:

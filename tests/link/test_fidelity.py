@@ -5,25 +5,26 @@ import pytest
 from testbed.core.events.learning import ClientWorked, MessageSent, RoundEnded
 from testbed.core.events.link import LinkMeasured
 from testbed.core.events.transport import ModemAccount
-from testbed.core.nodes import SERVER
-from testbed.link.emulator import Plan
-from testbed.link.settings import Link, resolve
+from testbed.core.nodes import EVERYONE, SERVER
+from testbed.link.network import NetworkSpec
+from testbed.link.userspace.fidelity import measure
 from testbed.link.userspace.timing import new_timing
-from testbed.link.userspace.verdict import judge
-from testbed.link.virtual import EVERYONE, VirtualAir
+from testbed.link.virtual import VirtualAir
 from testbed.results.fidelity import Fidelity
 
 OUTAGE = [{"at": "0.1s", "loss": 1}, {"at": "0.2s", "loss": 0.5}]
 
 
 def judged(link, clients, packets, tamper=None):
-    plan = Plan([resolve(Link.model_validate(link))] * clients)
-    air = VirtualAir(plan)
+    network = NetworkSpec.star(link, clients)
+    air = VirtualAir(network)
     for number in range(packets):
         air.send(number * 1e-3, SERVER, EVERYONE, None, 100)
     if tamper:
-        air.state.fades[tamper] *= 1.15
-    return judge(plan, air.state, new_timing(2 * clients), ring_drops=0, seconds=packets * 1e-3)
+        air.state.losses[tamper] *= 1.15
+    return measure(
+        network, air.state, new_timing(2 * clients), ring_drops=0, seconds=packets * 1e-3
+    )
 
 
 @pytest.mark.parametrize("packets", [3, 400])
@@ -45,7 +46,7 @@ def test_rows_put_measured_beside_asked(burst, value):
 @pytest.mark.parametrize(
     ("burst", "tamper", "words"),
     [
-        ("none", "faded", "client-0 downlink lost 3"),
+        ("none", "lost", "client-0 downlink lost 3"),
         ("5 packets", "ended", "client-0 downlink had"),
         ("5ms", "ended", "client-0 downlink had"),
     ],

@@ -1,5 +1,7 @@
 """The models in virtual time."""
 
+import subprocess
+import sys
 from itertools import combinations
 
 import numpy as np
@@ -7,9 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from testbed.core.nodes import SERVER
+from testbed.core.nodes import EVERYONE, SERVER
+from testbed.core.topology import Topology
 from testbed.link.model.build import start_clock
-from testbed.link.virtual import EVERYONE, VirtualAir
+from testbed.link.network import NetworkSpec
+from testbed.link.settings import Cell
+from testbed.link.virtual import VirtualAir
 
 SIGMAS = 3.29  # The 99.9% interval.
 END = 1e5
@@ -52,7 +57,7 @@ def test_bursts_in_packets_have_their_loss_and_length(loss, burst):
 
 
 @pytest.mark.parametrize("loss", [0.1, 0.7])
-def test_fades_in_time_have_their_loss_and_length(loss):
+def test_bursts_in_time_have_their_loss_and_length(loss):
     burst, gap, count = 0.05, 0.0005, 200_000
     lost = lost_of(VirtualAir.of({"loss": loss, "burst": "50ms"}), count, gap)
     variance = 2 * loss * (1 - loss) ** 2 * burst / (count * gap)
@@ -61,7 +66,7 @@ def test_fades_in_time_have_their_loss_and_length(loss):
     assert abs(lengths.mean() - burst) <= SIGMAS * burst / len(lengths) ** 0.5
 
 
-def test_fades_in_time_do_not_depend_on_the_traffic():
+def test_bursts_in_time_do_not_depend_on_the_traffic():
     link = {"loss": 0.5, "burst": "2ms"}
     dense = lost_of(VirtualAir.of(link), 100_000, gap=2**-10)
     sparse = lost_of(VirtualAir.of(link), 100, gap=1000 * 2**-10)
@@ -245,3 +250,79 @@ def test_a_broadcast_is_on_the_air_once_if_any_client_takes_it():
     counters = air.counters()
     assert [counts.air_bytes / 1500 for counts in counters.client_downlinks] == [5, 11, 11]
     assert (counters.downlink.wire_bytes, counters.downlink.air_bytes) == (45_000, 16_500)
+
+
+EDGE = 3
+TREE = Topology(clients=3, parents=(SERVER, EDGE, EDGE, SERVER))
+
+
+def tree(links, cells=()):
+    cells = {parent: Cell.model_validate(cell) for parent, cell in dict(cells).items()}
+    return VirtualAir(NetworkSpec(TREE, NetworkSpec.star(links).links, cells))
+
+
+def test_each_link_of_a_tree_carries_packets_with_its_own_settings():
+    air = tree([{"rate": "12Mbit", "delay": f"{node}s"} for node in range(4)])
+    for link in TREE.links:
+        air.send(0.0, link.source, link.destination, link, 1500)
+    arrivals = air.receive(END)
+    assert sorted(a.packet for a in arrivals) == sorted(TREE.links)
+    for a in arrivals:
+        assert (a.source, a.destination) == (a.packet.source, a.packet.destination)
+        assert a.at == pytest.approx(a.packet.node + 0.001)
+    counters = air.counters()
+    assert counters.uplink.packets == counters.downlink.packets == 3  # Not the backhaul's.
+    assert counters.client_uplinks[EDGE].packets == 1
+    with pytest.raises(KeyError):
+        air.send(0.0, 1, SERVER, None, 100)
+
+
+@pytest.mark.parametrize("uplink", [True, False])
+def test_each_parent_has_its_own_cell(uplink):
+    air = tree([{"rate": "1000Gbit"}] * 4, {SERVER: {"rate": "12Mbit"}, EDGE: {"rate": "1.2Mbit"}})
+    for node, parent in enumerate(TREE.parents):
+        air.send(0.0, *(node, parent)[:: 1 if uplink else -1], node, 1500)
+    times = {a.packet: a.at for a in air.receive(END)}
+    assert times == pytest.approx({0: 0.001, EDGE: 0.002, 1: 0.01, 2: 0.02}, abs=1e-6)
+
+
+def test_a_broadcast_reaches_the_senders_children_and_uses_its_cell_once():
+    air = tree([{"rate": "1000Gbit"}] * 4, {SERVER: {"rate": "12Mbit"}, EDGE: {"rate": "1.2Mbit"}})
+    for parent in (SERVER, EDGE):
+        air.send(0.0, parent, EVERYONE, None, 1500)
+    times = {(a.source, a.destination): a.at for a in air.receive(END)}
+    expected = {(SERVER, 0): 0.001, (SERVER, EDGE): 0.001, (EDGE, 1): 0.01, (EDGE, 2): 0.01}
+    assert times == pytest.approx(expected, abs=1e-6)
+    counters = air.counters()
+    assert (counters.downlink.packets, counters.downlink.air_bytes) == (2, 3000)
+    assert [counts.wire_bytes for counts in counters.client_downlinks] == [1500] * 4
+
+
+def test_a_link_loses_the_same_packets_in_any_topology():
+    link = {"loss": 0.5}
+    in_a_star = lost_of(VirtualAir.of(link, clients=2), 200, source=1)
+    assert (lost_of(tree([link] * 4), 200, source=1, destination=EDGE) == in_a_star).all()
+
+
+def test_a_cell_sends_a_packet_only_once_its_turn_has_come():
+    air = VirtualAir.of({"delay": "1s"}, cell={"rate": "12Mbit"})
+    for _ in range(10):
+        air.send(0.0, SERVER, 0, None, 1500)
+    assert not air.receive(0.0035)
+    assert air.counters().downlink.air_bytes == 3 * 1500
+    assert len(air.receive(END)) == 10
+
+
+def test_idle_links_have_no_events():
+    air = VirtualAir.of({"loss": 0.1, "burst": "5ms"}, clients=10_000, cell={"rate": "1Mbit"})
+    assert air.next_deadline() == np.inf
+    air.send(0.0, 9_999, SERVER, None, 100)
+    air.receive(END)
+    assert air.next_deadline() == np.inf and air.state.events["order"][:, 0].sum() <= 3
+
+
+def test_virtual_time_loads_nothing_that_only_linux_has():
+    code = "import sys, testbed.link.virtual; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    linux_only = ("pyroute2", "testbed.core.linux", "testbed.core.mmsg", "testbed.link.userspace")
+    assert "testbed.link.model.state" in loaded and not set(linux_only) & set(loaded)

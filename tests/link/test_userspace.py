@@ -11,6 +11,7 @@ import pytest
 from benchmarks.links import tools
 from benchmarks.links.rig import rig
 from testbed.core.nodes import INTERFACE, SERVER, address_of
+from testbed.core.topology import Topology
 from testbed.link.virtual import VirtualAir
 from testbed.runtime.namespaces import run_in_new_network
 from tests.support import require
@@ -89,6 +90,18 @@ def test_the_mtu_holds_and_no_node_talks_ipv6(mtu):
         assert not tools.ping(air, 0, 1, 0.01, "-M", "do", "-s", mtu - 27, "-W", 0.1)
         assert air.counters().uplink.wire_bytes == mtu
         assert not air.run(0, "ip", "-6", "address", "show", INTERFACE)
+
+
+def test_real_packets_cross_each_link_of_a_tree(tmp_path):
+    topology = Topology(clients=2, parents=(SERVER, 2, SERVER))
+    with rig([{}] * 3, topology=topology, pcap_folder=tmp_path) as air:
+        for node, parent in enumerate(topology.parents):
+            air.run(node, "ping", "-c", node + 1, "-i", 0.01, "-w", 10, address_of(parent))
+        counters = air.counters()
+        assert len(air.finish().rows) == 6
+    for counts in (counters.client_uplinks, counters.client_downlinks):
+        assert all(each.packets >= node + 1 for node, each in enumerate(counts))
+    assert {file.stem for file in tmp_path.iterdir()} == {"client-0", "client-1", "edge-0"}
 
 
 def test_a_stalled_emulator_says_so():

@@ -13,17 +13,17 @@ from pyroute2 import IPRoute
 from testbed.core import linux
 from testbed.core.nodes import SERVER, address_of
 from testbed.link import wiring
-from testbed.link.emulator import Plan
 from testbed.link.netem import Netem, qdiscs
 from testbed.link.netem.stages import stages
-from testbed.link.settings import Link, Phase, resolve
+from testbed.link.network import NetworkSpec
+from testbed.link.settings import Phase
 
 SO_RCVBUFFORCE, SO_TIMESTAMPNS = 33, 35
 LINKS = {
     "jitter": {"delay": "100ms", "jitter": "80ms"},
     "half lost": {"rate": "400kbit", "loss": 0.5, "queue": "1MB"},
     "queue": {"rate": "8kbit", "queue": "10kB"},
-    "fades": {"loss": 0.3, "burst": "8 packets", "queue": "10MB"},
+    "bursts": {"loss": 0.3, "burst": "8 packets", "queue": "10MB"},
     "step": {"loss": 0.5, "burst": 4, "schedule": [{"at": "0s", "loss": 0, "rate": "80kbit"}]},
     "sound": {"rate": "40kbit", "delay": "500ms", "loss": 0.2, "queue": "1MB"},
     "tampered": {"rate": "80kbit", "delay": "100ms", "queue": "1MB"},
@@ -61,7 +61,7 @@ class Bench:
 
 @pytest.fixture(scope="module")
 def bench():
-    plan = Plan([resolve(Link.model_validate(link)) for link in LINKS.values()])
+    star = NetworkSpec.star(list(LINKS.values()))
     home, networks, sockets = linux.open_own_network(), {}, {}
     with ExitStack() as stack:
         for node in range(SERVER, len(LINKS)):
@@ -73,7 +73,7 @@ def bench():
             end.settimeout(0.5)
             end.bind(("", 9))
         linux.enter_new_network()
-        netem = Netem(plan, wiring.connect(list(networks.values()), plan.mtu))
+        netem = Netem(star, wiring.connect(star.topology, list(networks.values()), star.mtu))
         with IPRoute() as netlink:
             for stage, qdisc in stages(Phase(rate="40kbit", delay="900ms"), 1500, 0).items():
                 if stage != "queue":
@@ -81,7 +81,7 @@ def bench():
                     qdiscs.install(netlink, device, qdisc)
         for node, network in networks.items():
             linux.enter_network(network)
-            wiring.configure_node(node, len(LINKS))
+            wiring.configure_node(node, star.topology)
         linux.enter_network(home)
         yield Bench(netem, sockets)
 
@@ -110,12 +110,12 @@ def test_the_queue_holds_bytes_and_not_packets(bench):
     assert counts.air_bytes == 100 * (counts.packets - counts.overflowed)
 
 
-def test_fades_have_their_mean_length(bench):
-    bench.send("fades", 8000, 50)
-    numbers = [number for number, _ in bench.receive("fades")]
-    fades = [b - a - 1 for a, b in pairwise(numbers) if b - a > 1]
+def test_bursts_have_their_mean_length(bench):
+    bench.send("bursts", 8000, 50)
+    numbers = [number for number, _ in bench.receive("bursts")]
+    bursts = [b - a - 1 for a, b in pairwise(numbers) if b - a > 1]
     # Five standard deviations of the mean of geometric lengths.
-    assert abs(sum(fades) / len(fades) - 8) < 5 * (8 * 7 / len(fades)) ** 0.5
+    assert abs(sum(bursts) / len(bursts) - 8) < 5 * (8 * 7 / len(bursts)) ** 0.5
 
 
 def test_a_step_replaces_the_loss_model_and_the_rate(bench):
@@ -132,11 +132,11 @@ def test_the_account_measures_rate_and_delay_and_names_the_link_that_is_off(benc
         bench.send(name, 30, 1000)
     for name in ("sound", "tampered"):
         bench.receive(name)
-    account = bench.netem.finish()
-    sound, tampered = account.rows[-3], account.rows[-1]
+    measured = bench.netem.finish()
+    sound, tampered = measured.rows[-3], measured.rows[-1]
     for row, delay in ((sound, 0.5), (tampered, 0.9)):
         assert row["measured_rate"] == pytest.approx(40e3, rel=0.05)
         assert row["measured_delay"] == pytest.approx(delay, rel=0.05)
-    on_rate, on_delay = account.notes
+    on_rate, on_delay = measured.notes
     assert "client-6 downlink carried" in on_rate and "80kbit was asked" in on_rate
     assert "client-6 downlink delayed" in on_delay and "100.0 ms was asked" in on_delay

@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
-from testbed.link.emulator import Plan
+from testbed.core.topology import Topology
 from testbed.link.netem import unsupported
-from testbed.link.settings import Cell, Lane, Link, resolve
+from testbed.link.network import NetworkSpec
+from testbed.link.settings import DirectedLinkSettings, Link, resolve
 from testbed.runtime.namespaces import run_in_new_network
 from tests.support import ROOT, require, run_testbed
 
@@ -27,7 +28,7 @@ def test_under_a_stock_kernel():
 
 
 def test_asking_for_netem_runs_on_it_or_says_that_the_kernel_lacks_it(tmp_path):
-    probe = "from testbed.link.netem.support import kernel_has_netem; print(kernel_has_netem())"
+    probe = "from testbed.link.netem.abilities import kernel_has_netem; print(kernel_has_netem())"
     present = {"True\n": True, "False\n": False}[run_in_new_network(probe).stdout]
     run = run_testbed(tmp_path, status=0 if present else 2, app="payload", emulator="netem")
     if present:
@@ -45,21 +46,22 @@ def test_asking_for_netem_runs_on_it_or_says_that_the_kernel_lacks_it(tmp_path):
         ({"schedule": [{"at": "1s", "duplicate": 0.1}]}, None, "duplicate"),
         ({"delay": "1ms", "reorder": 0.1}, None, "reorder"),
         ({"rate": "1kbit"}, None, "rate"),
-        ({}, Cell.model_validate({"rate": "1Mbit"}), "cell"),
+        ({}, {"rate": "1Mbit"}, "cell"),
     ],
 )
 def test_what_netem_cannot_express_is_named(link, cell, named):
-    assert named in unsupported(Plan([resolve(Link.model_validate(link))], cell))
+    assert named in unsupported(NetworkSpec.star(link, cell=cell))
 
 
 def test_a_key_that_netem_has_not_heard_of_is_refused_once_it_is_set():
-    class LaterLane(Lane):
+    class LaterSettings(DirectedLinkSettings):
         doppler: float = 0.0
 
-    def plan(**keys):
+    def network(**keys):
         written = {"delay": "9ms", "loss": 0.1, "burst": 4, "schedule": [{"at": "1s", "loss": 0}]}
         link = resolve(Link.model_validate(written))
-        return Plan([link.model_copy(update={"uplink": LaterLane(**keys)})], seed=3)
+        link = link.model_copy(update={"uplink": LaterSettings(**keys)})
+        return NetworkSpec(Topology.star(1), [link], seed=3)
 
-    assert unsupported(plan()) is None
-    assert unsupported(plan(doppler=5)) == "netem cannot emulate doppler."
+    assert unsupported(network()) is None
+    assert unsupported(network(doppler=5)) == "netem cannot emulate doppler."

@@ -5,17 +5,19 @@ from typing import Any
 import msgspec
 
 from testbed.core.events import Event
+from testbed.core.topology import Topology
 
 
 class AirOrder(Event, frozen=True):
-    """Starts the air. It comes with the network namespaces of the server and of each client."""
+    """Starts the air. It comes with the network namespaces of the topology's nodes."""
 
     emulator: str
     in_containers: bool
     seed: int
+    topology: Topology
     links: list[dict[str, Any]]
-    """Each client's resolved link, as written."""
-    cell: dict[str, Any] | None
+    """Each node's resolved link to its parent, as written."""
+    cells: dict[int, dict[str, Any]]
     pcap_folder: str | None
 
 
@@ -45,19 +47,20 @@ class Counts(msgspec.Struct, frozen=True):
 
 
 class LinkCounters(Event, frozen=True):
-    """Totals since the air started."""
+    """Totals over the clients' links since the air started."""
 
     uplink: Counts
     downlink: Counts
     """A broadcast packet is offered once here, and once to each client below."""
     client_uplinks: list[Counts]
     client_downlinks: list[Counts]
+    """By node. Any nodes between the clients and the server follow the clients."""
 
 
 class LinkMeasured(Event, frozen=True):
-    """The air's closing account of itself."""
+    """The air's closing report on itself."""
 
     rows: list[dict[str, Any]]
-    """One for each client and direction: what was asked beside what was measured."""
+    """One for each directed link: what was asked beside what was measured."""
     notes: list[str]
-    """Where the link did not hold, each with its mend."""
+    """Where the link did not hold, each with its fix."""

@@ -34,7 +34,7 @@ _WORKING_BYTES = 8 << 20  # A few copies of a block of packets.
 
 
 def main(order: ModemOrder, fds: list[int], control: Channel) -> None:
-    configure_node(order.node, order.topology.clients)
+    configure_node(order.node, order.topology)
     choice = TRANSPORTS.choose(order.transport)
     station = Station(order.node, order.topology, _interface_mtu())
     addresses = {node: address_of(node) for node in (order.node, *station.peers)}

@@ -23,7 +23,7 @@ private.check(deployment=True)
 
 
 def main(order: ModemOrder, fds: list[int], control: Channel) -> None:
-    configure_node(order.node, order.topology.clients)
+    configure_node(order.node, order.topology)
     plumbing.bypass_proxy(order.node)
     registered = threading.Event()
     threading.Thread(target=plumbing.hand_out_sockets, args=fds, daemon=True).start()

@@ -4,69 +4,83 @@ import numpy as np
 
 from testbed.core.nodes import DIRECTIONS
 from testbed.core.seeds import derive_seed
-from testbed.link.emulator import Plan
+from testbed.core.topology import Topology
 from testbed.link.model import state as tables
 from testbed.link.model.shaper import capacity_until
-from testbed.link.model.state import BEFORE_THE_CLOCK, NO_SLOT, State, Table, table
+from testbed.link.model.state import BEFORE_THE_CLOCK, NO_LINK, NO_SLOT, State, Table, table
+from testbed.link.network import NetworkSpec
 from testbed.link.settings import Phase
 from testbed.link.traces.recording import Recording
 
 MAX_BYTES_UNDER_WAY = 2**31
-MAX_TRIPS = 2**23
-_AS_GOOD_AS_ALL = 1 - 1e-6  # Beyond this loss, the gaps between fades are too short for the clock.
+MAX_EVENTS = 2**22
+_AS_GOOD_AS_ALL = 1 - 1e-6  # Beyond this loss, the gaps between bursts are too short for the clock.
 
 
-def build_state(plan: Plan, now: float) -> State:
-    """The links of a plan, with a clock that has not started."""
-    timelines: list[tuple[Phase, ...]] = []
-    for link in plan.links:
-        timelines += [(lane, *lane.schedule) for lane in (link.uplink, link.downlink)]
-    for direction in DIRECTIONS:
-        shared = plan.cell.toward(direction) if plan.cell else None
-        timelines.append((shared,) if shared else ())
-    distinct = {_identity(timeline): timeline for timeline in timelines}
-    recordings = list(
-        dict.fromkeys(p.trace.recording for phases in distinct.values() for p in phases if p.trace)
-    )
+def build_state(network: NetworkSpec, now: float) -> State:
+    """The links of a network, with a clock that has not started."""
+    topology = network.topology
+    cells = [(parent, direction) for parent in topology.inner_nodes for direction in DIRECTIONS]
+    # Clients of one group have the same objects, and share their rows of phases.
+    kinds = {id(link): link for link in network.links}
+    timelines: dict[tuple[object, str], tuple[Phase, ...]] = {
+        (kind, direction): getattr(link, direction).phases()
+        for kind, link in kinds.items()
+        for direction in DIRECTIONS
+    }
+    timelines |= {(cell, "cell"): (phase,) for cell in cells if (phase := network.cell(*cell))}
+    phases = [phase for timeline in timelines.values() for phase in timeline]
+    recordings = list(dict.fromkeys(phase.trace.recording for phase in phases if phase.trace))
     state = State(
         totals=table(tables.TOTALS, 1),
-        lanes=table(tables.LANE, len(timelines)),
-        phases=table(tables.PHASE, sum(len(key) + 1 for key in distinct)),
+        links=table(tables.LINK, topology.link_count + len(cells)),
+        phases=table(tables.PHASE, len(phases) + len(timelines)),
         trace_seconds=np.concatenate([[], *(recording.seconds for recording in recordings)]),
         trace_bytes=np.concatenate([[], *(recording.carried for recording in recordings)]),
-        fades=table(tables.FADES, 3 * len(timelines)).reshape(-1, 3),
-        slots=table(tables.SLOT, MAX_BYTES_UNDER_WAY // max(plan.mtu, 1500)),
-        trips=table(tables.TRIP, MAX_TRIPS),
-        journal=table(tables.ENTRY, MAX_TRIPS if plan.pcap_folder else 0),
+        losses=table(tables.LOSSES, 3 * topology.link_count).reshape(-1, 3),
+        slots=table(tables.SLOT, MAX_BYTES_UNDER_WAY // max(network.mtu, 1500)),
+        events=table(tables.EVENT, 2 * MAX_EVENTS).reshape(2, -1),
+        journal=table(tables.ENTRY, MAX_EVENTS if network.pcap_folder else 0),
     )
-    state.totals[0].origin = now + BEFORE_THE_CLOCK
-    state.totals[0].free_slot = NO_SLOT
+    totals, links = state.totals[0], state.links
+    totals.origin, totals.free_slot = now + BEFORE_THE_CLOCK, NO_SLOT
+    totals.links = topology.link_count
+    own = [phase for link in kinds.values() for phase in link.phases()]
+    totals.lookahead = min(0 if phase.reorder else phase.delay - phase.jitter for phase in own)
+    links["booked"] = links["last_due"] = -np.inf
+    links["head"], links["next_receiver"] = NO_SLOT, NO_LINK
 
-    first_phase, used = {}, 0
-    for key, timeline in distinct.items():
-        first_phase[key] = used
-        if timeline:
-            _fill_phases(state, state.phases[used:], timeline, recordings, plan.mtu)
-        used += len(key) + 1
-    for number, (lane, timeline) in enumerate(zip(state.lanes, timelines, strict=True)):
-        lane.first_phase = first_phase[_identity(timeline)]
-        lane.phases = len(timeline) + 1 if timeline else 0
-        lane.key = derive_seed(plan.seed, "link", number // 2, DIRECTIONS[number % 2])
-        lane.booked = lane.last_due = -np.inf
+    spans, used = {}, 0
+    for key, timeline in timelines.items():
+        _fill_phases(state, state.phases[used:], timeline, recordings, network.mtu)
+        spans[key] = (used, len(timeline) + 1)
+        used += len(timeline) + 1
+    for direction in DIRECTIONS:
+        rows = links[topology.toward(direction)]
+        rows[["first_phase", "phases"]] = [spans[id(link), direction] for link in network.links]
+        rows["key"] = [derive_seed(network.seed, "link", n, direction) for n in range(len(rows))]
+    for number, (parent, direction) in enumerate(cells, start=topology.link_count):
+        members = np.arange(totals.links)[topology.toward(direction)][topology.children(parent)]
+        cell = links[number]
+        cell.first_phase, cell.phases = spans.get(((parent, direction), "cell"), (0, 0))
+        cell.cell = links["cell"][members] = number
+        cell.is_uplink = links["is_uplink"][members] = direction == "uplink"
+        cell.next_receiver, links["next_receiver"][members[:-1]] = members[0], members[1:]
     return state
+
+
+def broadcast_numbers(state: State, topology: Topology) -> dict[int, int]:
+    """For each inner node, the number that a packet for all its children is offered to."""
+    cells = state.links["cell"][topology.toward("downlink")]
+    return {node: int(cells[topology.children(node)[0]]) for node in topology.inner_nodes}
 
 
 def start_clock(state: State, at: float) -> None:
     """Moves time 0 to `at`. What is waiting in the queues stays as long as it was."""
     earlier_by = state.totals[0].origin - at
-    state.lanes["booked"] += earlier_by * state.phases["rate"][state.lanes["first_phase"]]
-    state.lanes["spell"] += 1  # Positions from before cannot be compared with later ones.
+    state.links["booked"] += earlier_by * state.phases["byte_rate"][state.links["first_phase"]]
+    state.links["busy_period"] += 1  # Positions from before cannot be compared with later ones.
     state.totals[0].origin = at
-
-
-def _identity(timeline: tuple[Phase, ...]) -> tuple[int, ...]:
-    """Clients of one group have the same objects, and share their rows."""
-    return tuple(map(id, timeline))
 
 
 def _fill_phases(
@@ -75,14 +89,14 @@ def _fill_phases(
     """Before the clock starts, the first conditions hold, with a trace's mean rate."""
     for number, phase in enumerate((timeline[0], *timeline)):
         row = rows[number]
-        row.rate = phase.mean_rate / 8
+        for key in tables.PLAIN_KEYS:
+            row[key] = getattr(phase, key)
+        row.byte_rate = phase.mean_rate / 8
         row.queue = phase.queue_bytes(mtu)
-        row.loss, row.duplicate, row.corrupt = phase.loss, phase.duplicate, phase.corrupt
-        row.delay, row.jitter = phase.delay, phase.jitter
         row.may_reorder = phase.reorder is True
         row.overtake = 0 if phase.reorder is True else phase.reorder
         if 0 < phase.loss < _AS_GOOD_AS_ALL and phase.burst.unit != "none":
-            row[f"fade_{phase.burst.unit}"] = phase.burst.value
+            row[f"burst_{phase.burst.unit}"] = phase.burst.value
         if number == 0:
             row.start = row.carried = -np.inf
             continue

@@ -1,25 +1,35 @@
 """The model's counts, as the event that carries them."""
 
-import numpy as np
-
 from testbed.core.events.link import Counts, LinkCounters
-from testbed.link.model.state import DOWN, UP, State
+from testbed.core.topology import Topology
+from testbed.link.model.state import State, Table
+
+_FIELDS = list(Counts.__struct_fields__)
 
 
-def read_counters(state: State) -> LinkCounters:
-    counts = np.stack([state.lanes[name][:-2] for name in Counts.__struct_fields__], axis=1)
-    uplinks, downlinks = counts[UP::2], counts[DOWN::2]
-    totals, clients = state.totals[0], len(uplinks)
+def read_counters(state: State, topology: Topology) -> LinkCounters:
+    uplinks = state.links[topology.toward("uplink")]
+    downlinks = state.links[topology.toward("downlink")].copy()
+    downlink = _sum(downlinks[: topology.clients])
     # A broadcast packet counts once, and its drops as the mean over the clients. It has used the
-    # link if any client's queue took it.
-    offered = np.array([totals.broadcasts, totals.broadcast_bytes])
-    drops = np.array([totals.copies_dropped, totals.copies_overflowed])
-    copies = np.array([*offered * clients, *drops, totals.copies_air_bytes])
-    once = np.array([*offered, *drops // clients, totals.broadcast_air_bytes])
-    downlink = downlinks.sum(axis=0) - copies + once
+    # link if any queue took it.
+    for clients in filter(None, map(topology.clients_of, topology.inner_nodes)):
+        rows = downlinks[clients]
+        for name in ("packets", "wire_bytes", "air_bytes"):
+            downlink[name] += int(state.links[name][rows["cell"][0]])
+        downlink["air_bytes"] -= int(rows["copies_air_bytes"].sum())
+        for name in ("dropped", "overflowed"):
+            copies = int(rows[f"copies_{name}"].sum())
+            downlink[name] += copies // len(clients) - copies
+    for name in ("packets", "wire_bytes"):
+        downlinks[name] += state.links[name][downlinks["cell"]]
     return LinkCounters(
-        uplink=Counts(*uplinks.sum(axis=0).tolist()),
-        downlink=Counts(*downlink.tolist()),
-        client_uplinks=[Counts(*row) for row in uplinks.tolist()],
-        client_downlinks=[Counts(*row) for row in downlinks.tolist()],
+        uplink=Counts(**_sum(uplinks[: topology.clients])),
+        downlink=Counts(**downlink),
+        client_uplinks=[Counts(*row) for row in uplinks[_FIELDS].tolist()],
+        client_downlinks=[Counts(*row) for row in downlinks[_FIELDS].tolist()],
     )
+
+
+def _sum(rows: Table) -> dict[str, int]:
+    return {name: int(rows[name].sum()) for name in _FIELDS}

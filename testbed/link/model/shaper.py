@@ -1,47 +1,49 @@
 """Rate and queue.
 
-A lane's capacity is a rising line of bytes over time, whether it comes from a rate, a schedule or
+A link's capacity is a rising line of bytes over time, whether it comes from a rate, a schedule or
 a trace. A packet books the next stretch of that line, and leaves when the line reaches its end.
 """
 
 import math
 
-from testbed.link.compiler import jitable
+from testbed.core.compiler import jitable
 from testbed.link.model.state import Row, State, Table
-
-NEVER = math.inf
 
 
 @jitable
-def phase_at(state: State, lane: Row, seconds: float) -> Row:
-    last = lane.first_phase + lane.phases
-    after = _first_above(state.phases["start"], lane.first_phase + 1, last, seconds)
+def phase_at(state: State, link: Row, seconds: float) -> Row:
+    last = link.first_phase + link.phases
+    after = _first_above(state.phases["start"], link.first_phase + 1, last, seconds)
     return state.phases[after - 1]
 
 
 @jitable
-def book(state: State, lane: Row, now: float, size: int) -> float:
-    """When a packet that comes now has been sent, or NEVER if the queue is full."""
+def is_full(state: State, link: Row, now: float) -> bool:
+    seconds = now - state.totals[0].origin
+    phase = phase_at(state, link, seconds)
+    return bool(link.booked + link.waiting - capacity_until(state, phase, seconds) > phase.queue)
+
+
+@jitable
+def book(state: State, link: Row, ready: float, size: int) -> float:
+    """Sends a packet next that has been ready since the given time. Returns when it has left."""
     origin = state.totals[0].origin
-    phase = phase_at(state, lane, now - origin)
-    passed = capacity_until(state, phase, now - origin)
-    if lane.booked - passed > phase.queue:
-        return NEVER
-    if lane.booked < passed:
-        lane.booked = passed
-        lane.spell += 1
-    lane.booked += size
-    last = lane.first_phase + lane.phases
+    passed = capacity_until(state, phase_at(state, link, ready - origin), ready - origin)
+    if link.booked < passed:
+        link.booked = passed
+        link.busy_period += 1
+    link.booked += size
+    last = link.first_phase + link.phases
     # Half a byte back: a packet that ends where a gap begins must not wait for the gap's end.
-    after = _first_above(state.phases["carried"], lane.first_phase + 1, last, lane.booked - 0.5)
-    return origin + _time_to_carry(state, state.phases[after - 1], lane.booked)
+    after = _first_above(state.phases["carried"], link.first_phase + 1, last, link.booked - 0.5)
+    return origin + _time_to_carry(state, state.phases[after - 1], link.booked)
 
 
 @jitable
 def capacity_until(state: State, phase: Row, seconds: float) -> float:
     first, last = phase.trace_first, phase.trace_last
     if first == last:
-        return phase.lift + phase.rate * seconds
+        return phase.lift + phase.byte_rate * seconds
     played = seconds + phase.offset
     return phase.lift + _follow(state.trace_seconds, state.trace_bytes, first, last, played, 0.0)
 
@@ -51,7 +53,7 @@ def _time_to_carry(state: State, phase: Row, capacity: float) -> float:
     first, last = phase.trace_first, phase.trace_last
     own = capacity - phase.lift
     if first == last:
-        return own / phase.rate
+        return own / phase.byte_rate
     return _follow(state.trace_bytes, state.trace_seconds, first, last, own, 1e-3) - phase.offset
 
 

@@ -1,7 +1,7 @@
 """The tables that the models work on.
 
-A lane is one direction of one client's link. Client c has lanes 2c (uplink) and 2c + 1
-(downlink), and the cell's two directions follow as the last two lanes.
+The table of links has a row for each of the topology's directed links, under its number. Two rows
+for each inner node follow, which are the two directions of its cell.
 """
 
 import mmap
@@ -9,19 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from testbed.link.settings import LinkKeys
+
 Table = np.ndarray[Any, Any]
 Row = Any
 """One record of a table. Writing to its fields writes to the table."""
 
-UP, DOWN = 0, 1
-EVERY_CLIENT = -1
-"""In place of a lane: a broadcast."""
-NO_SLOT = -1
+NO_SLOT = NO_LINK = -1
 INTACT = -1
 BEFORE_THE_CLOCK = 1e6
 """Until round 1 starts, its start is taken to be this many seconds away."""
 
-# Fates.
+# What became of a packet.
 PASSED, LOST, OVERFLOWED, CORRUPTED = range(4)
 
 
@@ -30,56 +29,59 @@ def record(floats: str = "", integers: str = "") -> np.dtype[Any]:
     return np.dtype((np.record, fields))
 
 
-def table(kind: np.dtype[Any], rows: int) -> Table:
+def table(kind: np.dtype[Any], rows: int, flags: int = 0) -> Table:
     """Zeroed rows that take up memory only once they are used."""
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
-    return np.frombuffer(mmap.mmap(-1, max(rows * kind.itemsize, 1), flags), kind, rows)
+    memory = mmap.mmap(-1, max(rows * kind.itemsize, 1), mmap.MAP_PRIVATE | flags)
+    return np.frombuffer(memory, kind, rows)
 
 
-_MAP_NORESERVE = 0x4000
-
-# Conditions from `start` on. Rates are in bytes a second. The capacity up to a time is `lift`
-# plus what the rate or the trace gives, and is `carried` at the start.
+PLAIN_KEYS = [key for key, field in LinkKeys.model_fields.items() if type(field.default) is float]
+# Conditions from `start` on. The capacity up to a time is `lift` plus the bytes that the rate or
+# the trace gives, and is `carried` at the start.
 PHASE = record(
-    "start carried lift rate offset queue loss fade_packets fade_seconds "
-    "delay jitter overtake duplicate corrupt",
+    "start carried lift byte_rate offset queue burst_packets burst_seconds overtake "
+    + " ".join(PLAIN_KEYS),
     "trace_first trace_last may_reorder",
 )
-LANE = record(
+LINK = record(
     # `booked`: the capacity that the packets so far have used up or let pass, in bytes.
-    "booked last_due expected_drops fade_pace fade_since fade_until fade_draw",
-    "first_phase phases key spell faded fade_block fade_step "
-    "packets wire_bytes air_bytes overflowed transmitted dropped duplicated corrupted",
+    "booked last_due expected_drops burst_pace burst_since burst_until burst_draw",
+    "first_phase phases key busy_period in_burst burst_block burst_step "
+    # A broadcast goes from a cell's row to its `next_receiver`, and on from that one to the next.
+    "cell is_uplink next_receiver "
+    # A cell's queue is a list of slots, whose first is being sent. The others' bytes are `waiting`.
+    "head tail waiting "
+    # A cell's row counts each broadcast once. A link's row counts its copies, also apart.
+    "packets wire_bytes air_bytes overflowed dropped transmitted duplicated corrupted "
+    "copies_air_bytes copies_overflowed copies_dropped",
 )
-# What the loss model did, beside what it should do on average. Each lane has a row for
+# What the loss model did, beside what it should do on average. Each link has a row for
 # each model, and the last one counts in seconds.
-FADES = record("watched faded expected_faded variance ended expected_ended")
-ONE_BY_ONE, IN_PACKETS, IN_SECONDS = range(3)
-SLOT = record("offered_at", "size holders next_free broadcast")
-# A packet on its way: it reaches its receiver `at`, or first the cell if `to_cell`. It `left`
-# the last queue, as byte number `position` of its lane, in that lane's `spell`-th busy spell.
-TRIP = record("at left position", "order slot lane to_cell flipped_bit spell")
-ENTRY = record(integers="slot lane fate")
-TOTALS = record(
-    "origin",
-    "trips trips_made free_slot slots_made no_room entries "
-    "broadcasts broadcast_bytes broadcast_air_bytes "
-    "copies_dropped copies_overflowed copies_air_bytes",
-)
+LOSSES = record("watched lost expected_lost variance ended expected_ended")
+INDEPENDENT_LOSS, IN_PACKETS, IN_SECONDS = range(3)
+# `link` is a cell's row for a broadcast. `next` chains the free slots, and those in a cell's queue.
+SLOT = record("offered_at queued_at position", "size link holders next busy_period")
+# A delivery is due `at`. The packet `left` the last queue, as byte number `position` of its link,
+# in that link's busy period. In a cell's event, only `at`, `slot` and `link` count.
+EVENT = record("at left position", "order slot link flipped_bit busy_period")
+DELIVERIES, CELL_EVENTS = range(2)
+ENTRY = record(integers="slot link outcome")
+# `lookahead`: the least time from a cell's event to a delivery that it causes.
+TOTALS = record("origin lookahead", "links free_slot slots_made no_room entries")
 
 
 class State(NamedTuple):
     totals: Table
     """A single row."""
-    lanes: Table
+    links: Table
     phases: Table
     trace_seconds: Table
     trace_bytes: Table
     """With `trace_seconds`: each trace's capacity so far, as the corners of a rising line."""
-    fades: Table
+    losses: Table
     slots: Table
     """One for each packet that is under way. Whoever drives the model keeps the contents."""
-    trips: Table
-    """A heap, with the earliest first."""
+    events: Table
+    """Two event queues: DELIVERIES and CELL_EVENTS."""
     journal: Table
-    """Each packet's fate, for a capture; empty if there is none. An entry holds its slot."""
+    """What became of each packet, for a capture; empty without one. An entry holds its slot."""

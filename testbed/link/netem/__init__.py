@@ -1,7 +1,6 @@
 """The emulator that lets the kernel's own queueing disciplines shape the links."""
 
-from testbed.link.netem.abilities import unsupported
+from testbed.link.netem.abilities import unsupported, unsupported_reason
 from testbed.link.netem.emulator import Netem
-from testbed.link.netem.support import obstacle
 
-__all__ = ["Netem", "obstacle", "unsupported"]
+__all__ = ["Netem", "unsupported", "unsupported_reason"]

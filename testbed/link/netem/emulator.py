@@ -1,4 +1,4 @@
-"""The netem emulator, from start to closing account."""
+"""The netem emulator, from start to closing report."""
 
 import math
 import select
@@ -7,21 +7,23 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import psutil
+from msgspec.structs import astuple
 from pyroute2 import IPRoute
 
 from testbed.core.errors import RunError
 from testbed.core.events.link import Counts, LinkCounters, LinkMeasured
 from testbed.core.nodes import DIRECTIONS
 from testbed.core.seeds import derive_seed
-from testbed.link import account
-from testbed.link.emulator import Plan
+from testbed.link.measurement import blank_row, is_significant, loss_note
 from testbed.link.netem import qdiscs
 from testbed.link.netem.paths import Paths
-from testbed.link.netem.stages import fade_chances, stages
+from testbed.link.netem.stages import burst_transitions, stages
 from testbed.link.netem.tap import Tap
-from testbed.link.netem.timing import Timing
+from testbed.link.netem.timing import TapTiming
 from testbed.link.netem.totals import Total
+from testbed.link.network import NetworkSpec
 from testbed.link.settings import Phase
 
 _TOLERATED_STEP_LATENESS = 0.05
@@ -30,7 +32,7 @@ _SECONDS_TO_READ_THE_TAP = 0.25
 
 @dataclass
 class _Expectation:
-    """How many packets a lane should have lost, over all its phases so far."""
+    """How many packets a link should have lost, over all its phases so far."""
 
     phase: Phase
     packets: int = 0
@@ -42,7 +44,7 @@ class _Expectation:
         new = loss_stage.admitted + loss_stage.drops - self.packets
         loss, memory = self.phase.loss, 1.0
         if self.phase.burst.value and 0 < loss < 1:
-            memory = max(memory, 2 / sum(fade_chances(self.phase)) - 1)
+            memory = max(memory, 2 / sum(burst_transitions(self.phase)) - 1)
         self.packets += new
         self.mean += new * loss
         self.variance += new * loss * (1 - loss) * memory
@@ -50,24 +52,25 @@ class _Expectation:
 
 
 class Netem:
-    def __init__(self, plan: Plan, ports: list[int]) -> None:
-        self._plan = plan
+    def __init__(self, network: NetworkSpec, ports: dict[int, int]) -> None:
+        self._network, self._topology = network, network.topology
         self._netlink = IPRoute()
-        self._paths = Paths(self._netlink, ports, plan.mtu)
-        self._lanes = [lane for link in plan.links for lane in (link.uplink, link.downlink)]
-        self._expectations = [_Expectation(lane) for lane in self._lanes]
-        self._totals = [Total(len(plan.links)) for _ in DIRECTIONS]
+        self._paths = Paths(self._netlink, network.topology, ports, network.mtu)
+        self._links = network.directed_links()
+        self._expectations = [_Expectation(link) for link in self._links]
+        groups = list(filter(None, map(network.topology.clients_of, network.topology.inner_nodes)))
+        self._totals = {way: [(group, Total(len(group))) for group in groups] for way in DIRECTIONS}
         self._installed: dict[int, qdiscs.Qdisc] = {}
         self._steps: list[tuple[float, dict[int, Phase]]] = []
         self._worst_lateness = 0.0
-        self._apply(dict(enumerate(self._lanes)))
-        self._timing = Timing(self._lanes, self._paths.devices)
-        self._tap = Tap(ports, self._timing.exits)
+        self._apply(dict(enumerate(self._links)))
+        self._timing = TapTiming(self._links, self._paths.devices)
+        self._tap = Tap(ports.values(), self._timing.exits)
 
     def start_clock(self, at: float) -> None:
         steps: dict[float, dict[int, Phase]] = defaultdict(dict)
-        for number, lane in enumerate(self._lanes):
-            for phase in lane.schedule:
+        for number, link in enumerate(self._links):
+            for phase in link.schedule:
                 steps[at + phase.at][number] = phase
         self._steps = sorted(steps.items(), reverse=True)
 
@@ -82,7 +85,7 @@ class Netem:
                 began = time.time()
                 self._worst_lateness = max(self._worst_lateness, self._apply(phases) - due)
                 for number, phase in phases.items():
-                    self._timing.lanes[number].change(phase, began, time.time())
+                    self._timing.links[number].change(phase, began, time.time())
             elif control.poll(math.ceil(min(wait, 60) * 1000)):
                 return
         control.poll()
@@ -94,10 +97,10 @@ class Netem:
             self._tap.restart()
         found = qdiscs.read_all(self._netlink)
         alone, broadcast = self._paths.offered()
-        lanes = []
+        links = []
         for own, shared, devices in zip(alone, broadcast, self._paths.devices, strict=True):
             queue, size = found[devices["queue"]], own.size + shared.size
-            lanes.append(
+            links.append(
                 Counts(
                     own.packets + shared.packets,
                     size,
@@ -107,27 +110,36 @@ class Netem:
                     air_bytes=queue.admitted_bytes if queue.drops else size,
                 )
             )
-        uplink = self._totals[0].advance(lanes[0::2], broadcast[0])
-        downlink = self._totals[1].advance(lanes[1::2], broadcast[1])
-        return LinkCounters(uplink, downlink, lanes[0::2], lanes[1::2])
+        totals, each = [], []
+        for direction in DIRECTIONS:
+            rows = self._topology.toward(direction)
+            counts, offered = links[rows], broadcast[rows]
+            parts = [
+                astuple(total.advance([counts[client] for client in group], offered[group[0]]))
+                for group, total in self._totals[direction]
+            ]
+            totals.append(Counts(*np.sum(parts, axis=0).tolist()))
+            each.append(counts)
+        return LinkCounters(totals[0], totals[1], each[0], each[1])
 
     def finish(self) -> LinkMeasured:
         found = qdiscs.read_all(self._netlink)
         self._timing.read(self._tap.window())
         rows: list[dict[str, Any]] = []
-        notes = list(self._timing.notes())
+        notes = list(self._timing.notes(self._topology))
         for number, expected in enumerate(self._expectations):
             queue, loss = (found[self._paths.devices[number][stage]] for stage in ("queue", "loss"))
             expected.advance(loss)
-            row = account.blank_row(number, self._lanes[number])
+            row = blank_row(self._topology.links[number], self._links[number])
             row |= {"packets": queue.admitted + queue.drops, "overflowed": queue.drops}
-            row |= self._timing.lanes[number].measured()
+            row |= self._timing.links[number].measured()
             if expected.packets:
                 row["loss"] = expected.mean / expected.packets
                 row["measured_loss"] = loss.drops / expected.packets
             spread = (expected.variance, expected.longest_memory)
-            if account.is_beyond_chance(loss.drops, expected.mean, *spread):
-                notes.append(account.loss_note(number, row["measured_loss"], row["loss"]))
+            if is_significant(loss.drops, expected.mean, *spread):
+                name = self._topology.link_name(number)
+                notes.append(loss_note(name, row["measured_loss"], row["loss"]))
             rows.append(row)
         if stray := sum(device.dropout for device in psutil.net_io_counters(True).values()):
             notes.append(
@@ -142,11 +154,11 @@ class Netem:
         return LinkMeasured(rows, notes)
 
     def _apply(self, phases: dict[int, Phase]) -> float:
-        """Sets the lanes and reads them back. Returns the time at which all were set."""
+        """Sets the links and reads them back. Returns the time at which all were set."""
         changed = {}
         for number, phase in phases.items():
-            seed = derive_seed(self._plan.seed, "netem", number, repr(phase.at))
-            for stage, qdisc in stages(phase, self._plan.mtu, seed).items():
+            seed = derive_seed(self._network.seed, "netem", number, repr(phase.at))
+            for stage, qdisc in stages(phase, self._network.mtu, seed).items():
                 device = self._paths.devices[number][stage]
                 if self._installed.get(device) != qdisc:
                     qdiscs.install(self._netlink, device, qdisc)
@@ -157,8 +169,8 @@ class Netem:
         for device, number in changed.items():
             if not self._installed[device].matches(found[device]):
                 raise RunError(
-                    f"The kernel holds other settings for {account.lane_name(number)} than it was "
-                    "given. Write emulator: userspace."
+                    f"The kernel holds other settings for {self._topology.link_name(number)} than "
+                    "it was given. Write emulator: userspace."
                 )
         for number, phase in phases.items():
             self._expectations[number].advance(found[self._paths.devices[number]["loss"]])

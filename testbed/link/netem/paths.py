@@ -1,11 +1,11 @@
-"""The devices and filters that lead each packet through the stages of its lane.
+"""The devices and filters that lead each packet through the stages of its link.
 
-A stage is a veth pair for each client. One end shapes the uplink and the other the downlink, and
-a filter at each end passes what arrives there on to the next stage.
+A stage is a veth pair for each node below the server. One end shapes the uplink and the other the
+downlink, and a filter at each end passes what arrives there on to the next stage.
 """
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 from typing import Any
@@ -13,7 +13,8 @@ from typing import Any
 from pyroute2 import IPRoute
 from pyroute2.protocols import ETH_P_IP
 
-from testbed.core.nodes import BROADCAST_GROUP, DIRECTIONS, SERVER, Direction, address_of
+from testbed.core.nodes import BROADCAST_GROUP, DIRECTIONS, Direction, address_of
+from testbed.core.topology import Topology
 from testbed.link.netem.stages import STAGES
 from testbed.link.wiring import bring_up
 
@@ -28,29 +29,31 @@ class Offered:
 
 
 class Paths:
-    def __init__(self, netlink: IPRoute, ports: Sequence[int], mtu: int) -> None:
+    def __init__(
+        self, netlink: IPRoute, topology: Topology, ports: Mapping[int, int], mtu: int
+    ) -> None:
         self._netlink = netlink
         self._ports = ports
         self.devices: list[dict[str, int]] = []
-        """For lane 2 * client + direction, the device of each stage."""
-        for port in ports:
+        """For each directed link, the device of each stage."""
+        for port in ports.values():
             netlink.tc("add", "ingress", port, _INGRESS)
-        for client, port in enumerate(ports[1:]):
-            pairs = {stage: self._add_pair(f"{stage}-{client}", mtu) for stage in STAGES}
+        for node, parent in enumerate(topology.parents):
+            pairs = {stage: self._add_pair(f"{stage}-{node}", mtu) for stage in STAGES}
             up, down = ({stage: pairs[stage][way] for stage in STAGES} for way in DIRECTIONS)
-            self._chain(up, down, ports[0])
-            self._chain(down, up, port)
+            self._chain(up, down, ports[parent])
+            self._chain(down, up, ports[node])
             # Packets enter as copies, so that no queue pushes back on the sender's socket.
-            self._add_filter(port, address_of(SERVER), _to(up["queue"], "mirror"))
-            self._add_filter(ports[0], address_of(client), _to(down["queue"], "mirror"))
+            self._add_filter(ports[node], address_of(parent), _to(up["queue"], "mirror"))
+            self._add_filter(ports[parent], address_of(node), _to(down["queue"], "mirror"))
             go_on = {"kind": "gact", "action": "unspec"}
-            self._add_filter(ports[0], BROADCAST_GROUP, _to(down["queue"], "mirror"), go_on)
+            self._add_filter(ports[parent], BROADCAST_GROUP, _to(down["queue"], "mirror"), go_on)
             self.devices += [up, down]
 
     def offered(self) -> tuple[list[Offered], list[Offered]]:
-        """For each lane, what was sent to it alone, and what was broadcast."""
+        """For each link, what was sent to it alone, and what was broadcast."""
         found: dict[tuple[int, bool], Offered] = {}
-        for port in self._ports:
+        for port in self._ports.values():
             for message in self._netlink.get_filters(index=port, parent=_INGRESS):
                 if actions := message.get(("TCA_OPTIONS", "TCA_U32_ACT")):
                     copy = actions.get("TCA_ACT_PRIO_1")
@@ -59,7 +62,7 @@ class Paths:
                     broadcast = len(actions["attrs"]) > 1
                     found[device, broadcast] = Offered(counts["packets"], counts["bytes"])
         alone, broadcasts = (
-            [found.get((lane["queue"], broadcast), Offered()) for lane in self.devices]
+            [found.get((link["queue"], broadcast), Offered()) for link in self.devices]
             for broadcast in (False, True)
         )
         return alone, broadcasts

@@ -48,7 +48,7 @@ class _TbfOptions(nla):
         )
 
 
-class _Message(nlmsg):
+class _QdiscMessage(nlmsg):
     fields = tcmsg.fields
     nla_map = (
         (1, "TCA_KIND", "asciiz"),
@@ -103,7 +103,7 @@ class Found:
 def install(netlink: IPRoute, device: int, qdisc: Qdisc) -> None:
     """One that is there already keeps its packets and its counters."""
     options = qdisc.options | {"attrs": [*qdisc.options["attrs"], *qdisc.unreported]}
-    message = _Message()
+    message = _QdiscMessage()
     message.update(index=device, handle=_HANDLE, parent=TC_H_ROOT)
     message["attrs"] = [
         ("TCA_KIND", qdisc.kind),
@@ -115,8 +115,8 @@ def install(netlink: IPRoute, device: int, qdisc: Qdisc) -> None:
 
 def read_all(netlink: IPRoute) -> dict[int, Found]:
     """By device."""
-    netlink.marshal.msg_map[RTM_NEWQDISC] = _Message
-    messages = _request(netlink, _Message(), RTM_GETQDISC, NLM_F_DUMP)
+    netlink.marshal.msg_map[RTM_NEWQDISC] = _QdiscMessage
+    messages = _request(netlink, _QdiscMessage(), RTM_GETQDISC, NLM_F_DUMP)
     return {each["index"]: Found(each) for each in messages if each["handle"] == _HANDLE}
 
 

@@ -27,8 +27,8 @@ def stages(phase: Phase, mtu: int, seed: int) -> dict[str, Qdisc]:
     }
 
 
-def fade_chances(phase: Phase) -> tuple[float, float]:
-    """For each packet, that a fade begins, and that it ends."""
+def burst_transitions(phase: Phase) -> tuple[float, float]:
+    """For each packet, the probabilities that a burst begins and that it ends."""
     ends = 1 / phase.burst.value
     return min(1.0, ends * phase.loss / (1 - phase.loss)), ends
 
@@ -46,7 +46,7 @@ def _loss_and_delay(phase: Phase, seed: int) -> Qdisc:
     options["delay"] = round(phase.delay * _TICKS_A_SECOND)
     options["jitter"] = round(phase.jitter * _TICKS_A_SECOND)
     if phase.burst.value and 0 < phase.loss < 1:
-        begins, ends = (round(chance * LARGEST) for chance in fade_chances(phase))
+        begins, ends = (round(share * LARGEST) for share in burst_transitions(phase))
         model = {"p": begins, "r": ends, "h": 0, "k1": 0}
         options["attrs"].append(("TCA_NETEM_LOSS", {"attrs": [("NETEM_LOSS_GE", model)]}))
     else:

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from testbed.core.topology import Topology
 from testbed.core.units import format_rate
-from testbed.link.account import lane_name
+from testbed.link.measurement import FIX_THE_LOAD
 from testbed.link.netem.tap import Passage
 from testbed.link.settings import Phase
 
@@ -16,7 +17,6 @@ _TOLERATED_SHARE = 0.05
 _TOLERATED_MEAN_LATENESS = 0.001
 _TOLERATED_LATENESS = 0.5
 _NOTICEABLE_SECONDS = 0.05  # In all. Any shared machine stalls now and then.
-_MEND = "Lower the rate or the number of clients, or stop other work on this machine."
 
 
 @dataclass
@@ -28,7 +28,7 @@ class _Busy:
     asked_seconds: float = 0.0
 
 
-class LaneTiming:
+class LinkTiming:
     """Hears each packet leave the rate stage, and then the delay stage unless it is lost."""
 
     def __init__(self, phase: Phase) -> None:
@@ -85,7 +85,7 @@ class LaneTiming:
         self._last_left = -math.inf
 
     def measured(self) -> dict[str, Any]:
-        """The columns of the lane's row that there were packets for."""
+        """The columns of the link's row that there were packets for."""
         row = {}
         if self._busy.seconds:
             row["measured_rate"] = self._busy.bits / self._busy.seconds
@@ -133,13 +133,13 @@ class LaneTiming:
         self._period = _Busy()
 
 
-class Timing:
-    """Follows packets from a port through the devices of their lane."""
+class TapTiming:
+    """Follows packets from a port through the devices of their link."""
 
     def __init__(self, phases: Sequence[Phase], devices: Sequence[Mapping[str, int]]) -> None:
-        self.lanes = [LaneTiming(phase) for phase in phases]
+        self.links = [LinkTiming(phase) for phase in phases]
         self._rate_stages, self._delay_stages = (
-            {stages[stage]: lane for stages, lane in zip(devices, self.lanes, strict=True)}
+            {stages[stage]: link for stages, link in zip(devices, self.links, strict=True)}
             for stage in ("rate", "loss")
         )
 
@@ -150,19 +150,20 @@ class Timing:
     def read(self, window: Iterable[Passage]) -> None:
         offered: dict[bytes, float] = {}
         for device, now, size, mark in window:
-            if lane := self._rate_stages.get(device):
+            if link := self._rate_stages.get(device):
                 # One that was not seen to come has waited since before the window.
-                lane.transmit(mark, size, offered.get(mark, -math.inf), now)
-            elif lane := self._delay_stages.get(device):
-                lane.deliver(mark, now)
+                link.transmit(mark, size, offered.get(mark, -math.inf), now)
+            elif link := self._delay_stages.get(device):
+                link.deliver(mark, now)
             else:
                 offered[mark] = now
-        for lane in self.lanes:
-            lane.end_window()
+        for link in self.links:
+            link.end_window()
 
-    def notes(self) -> Iterator[str]:
-        for fault in (LaneTiming.rate_fault, LaneTiming.delay_fault):
-            found = [(n, text) for n, text in enumerate(map(fault, self.lanes)) if text]
+    def notes(self, topology: Topology) -> Iterator[str]:
+        for fault in (LinkTiming.rate_fault, LinkTiming.delay_fault):
+            found = [(n, text) for n, text in enumerate(map(fault, self.links)) if text]
             if found:
                 others = f" It is one of {len(found)} that missed." if found[1:] else ""
-                yield f"netem did not hold: {lane_name(found[0][0])} {found[0][1]}.{others} {_MEND}"
+                name = topology.link_name(found[0][0])
+                yield f"netem did not hold: {name} {found[0][1]}.{others} {FIX_THE_LOAD}"

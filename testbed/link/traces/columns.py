@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from testbed.core.errors import suggest
 from testbed.link.traces import dates, units
-from testbed.link.traces.layout import Layout
-from testbed.link.traces.table import BadLine, Column, Table, is_comment
+from testbed.link.traces.layout import TraceLayout
+from testbed.link.traces.table import BadLine, Column, TraceTable, is_comment
 
 _NAMES_A_TIME = re.compile(r"time|date|epoch|elapsed|duration|^(?:ts?|ms|s|sec(?:ond)?s?)\b")
 _NAMES_A_ROW = re.compile(r"(?:index|idx|id|no\.?|nr\.?|row|seq\w*|sample|unnamed: 0)?")
@@ -17,7 +17,7 @@ _ASK_FOR_COLUMN = "say which column holds the rate, with `column` and `unit`."
 
 @dataclass(frozen=True)
 class Log:
-    table: Table
+    table: TraceTable
     rows: list[int]
     titles: list[tuple[int, str]]
     """The number and the text of each line above the data."""
@@ -36,7 +36,7 @@ class Log:
         return self.table.column(self.rows, *places)
 
 
-def find_columns(table: Table, layout: Layout) -> Log:
+def find_columns(table: TraceTable, layout: TraceLayout) -> Log:
     named = [key for key in (layout.column, layout.time, layout.duration) if isinstance(key, str)]
     top = _header_with(table, named[0]) if named else None
     first = table.first_row_of_data(0 if top is None else top + 1)
@@ -87,7 +87,9 @@ def find_columns(table: Table, layout: Layout) -> Log:
     return Log(table, rows, titles, names, rate, times, bool(layout.duration or by_name))
 
 
-def _holds_rates(table: Table, row: int, place: int, names: list[str], layout: Layout) -> bool:
+def _holds_rates(
+    table: TraceTable, row: int, place: int, names: list[str], layout: TraceLayout
+) -> bool:
     """Of a lone column."""
     name = _plain(names[place])
     in_row = units.rate_unit_in(" ".join(table.rows[row][place:]))
@@ -133,7 +135,7 @@ def _choices(header: list[str], sample: list[str]) -> str:
     )
 
 
-def _header_with(table: Table, name: str) -> int:
+def _header_with(table: TraceTable, name: str) -> int:
     first = table.first_row_of_data(0)
     above = range(min(first, len(table.rows) - 1), -1, -1)
     for number in (*above, *range(first, min(100, len(table.rows)))):
@@ -160,7 +162,7 @@ def _place(header: list[str], width: int, key: str | int) -> int:
     return places[0]
 
 
-def _refuse_ragged_rows(table: Table, rows: list[int], width: int) -> None:
+def _refuse_ragged_rows(table: TraceTable, rows: list[int], width: int) -> None:
     """Between spaces, an empty cell would move all that follow it."""
     for number in rows:
         row = table.rows[number]

@@ -72,8 +72,8 @@ def seconds_of(column: Column) -> Numbers:
     if seconds is None:
         seconds = _in_any_form(column)
     if not (seconds % 60).any() and (repeats := np.flatnonzero(np.diff(seconds) == 0)).size:
-        mend = "Save the times with their seconds, or give `step`, such as `step: 1s`."
-        raise column.fault(repeats[0] + 1, f"repeats the row above. {mend}")
+        fix = "Save the times with their seconds, or give `step`, such as `step: 1s`."
+        raise column.fault(repeats[0] + 1, f"repeats the row above. {fix}")
     return seconds
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from testbed.link.traces.layout import Layout
+from testbed.link.traces.layout import TraceLayout
 from testbed.link.traces.recording import Recording
 
 _NUMBER = r"\d+(?:[.,]\d+)?"
@@ -43,7 +43,7 @@ class _Event(msgspec.Struct):
     data: msgspec.Raw
 
 
-def from_iperf_text(text: str, layout: Layout) -> Recording:
+def from_iperf_text(text: str, layout: TraceLayout) -> Recording:
     reports = list(REPORT.finditer(text.partition("\nServer output:")[0]))
     summed = any(report["stream"] == "SUM" for report in reports)
     roles = defaultdict(list)
@@ -59,7 +59,7 @@ def from_iperf_text(text: str, layout: Layout) -> Recording:
     return _recording(roles, layout, "iperf3 text", "rates as each line names them")
 
 
-def from_iperf_json(text: str, layout: Layout) -> Recording:
+def from_iperf_json(text: str, layout: TraceLayout) -> Recording:
     if re.match(r'\s*\{\s*"event"', text):  # --json-stream
         events = msgspec.json.Decoder(_Event).decode_lines(text)
         found = (event.data for event in events if event.event == "interval")
@@ -76,7 +76,9 @@ def from_iperf_json(text: str, layout: Layout) -> Recording:
     return _recording(roles, layout, "iperf3 JSON", "rates in bit/s")
 
 
-def _recording(roles: dict[str, list[_Sum]], layout: Layout, format: str, units: str) -> Recording:
+def _recording(
+    roles: dict[str, list[_Sum]], layout: TraceLayout, format: str, units: str
+) -> Recording:
     layout.refuse_keys(format, but="column" if len(roles) > 1 else "")
     if not roles:
         raise ValueError("it has no interval reports. Run iperf3 with `-i 1`.")

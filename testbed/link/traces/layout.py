@@ -7,7 +7,7 @@ TOO_LARGE = "it is larger than 32 MB. Cut out the part that the run will play."
 
 
 @dataclass(frozen=True)
-class Layout:
+class TraceLayout:
     """The keys of `Trace`."""
 
     column: str | int | None = None

@@ -8,10 +8,10 @@ import numpy as np
 from testbed.core.units import format_seconds
 from testbed.link.traces import dates, units
 from testbed.link.traces.columns import Log, find_columns
-from testbed.link.traces.layout import Layout
+from testbed.link.traces.layout import TraceLayout
 from testbed.link.traces.mahimahi import from_mahimahi
 from testbed.link.traces.recording import Recording
-from testbed.link.traces.table import MISSING, BadLine, Column, Numbers, Table
+from testbed.link.traces.table import MISSING, BadLine, Column, Numbers, TraceTable
 
 _USUAL_UNIT = "Mbit/s"
 # A log of seconds and Mbit/s stays within these. Beyond them, its units must be stated.
@@ -36,7 +36,7 @@ class _Open(ValueError):
     """The times need a key that the scenario lacks."""
 
 
-def from_table(table: Table, layout: Layout) -> Recording:
+def from_table(table: TraceTable, layout: TraceLayout) -> Recording:
     if not table.rows:
         raise ValueError("it is empty. Give a Mahimahi trace, or times and rates.")
     log = find_columns(table, layout)
@@ -89,7 +89,9 @@ def _values(cells: Column, beside: Column) -> tuple[Numbers, list[str]]:
     return replace(cells, texts=numbers).numbers(), names
 
 
-def _refuse_unusual(log: Log, place: int, rates: Numbers, times: _Times, layout: Layout) -> None:
+def _refuse_unusual(
+    log: Log, place: int, rates: Numbers, times: _Times, layout: TraceLayout
+) -> None:
     """Mbit/s is assumed of a log of two columns with plain seconds, and of nothing else."""
     for line, text in log.titles:
         if (unit := units.rate_unit_in(text)) not in (None, _USUAL_UNIT):
@@ -101,7 +103,7 @@ def _refuse_unusual(log: Log, place: int, rates: Numbers, times: _Times, layout:
         raise ValueError(f"it does not say what its rates are measured in. Give {_ASK_FOR_UNIT}.")
 
 
-def _times(log: Log, layout: Layout) -> _Times:
+def _times(log: Log, layout: TraceLayout) -> _Times:
     if layout.step:
         log.table.refuse_totals(log.rows)
         lengths = np.full(len(log.rows), layout.step)
@@ -151,12 +153,12 @@ def _evident_time_unit(log: Log, column: Column, first: float, step: float) -> s
     if may_be_days and step < _USUAL_STEPS[0]:
         return "days"
     if may_be_days or step < _USUAL_STEPS[0]:
-        mend = "Add `time_unit: days` for a spreadsheet's dates, or `time_unit: s`."
+        fix = "Add `time_unit: days` for a spreadsheet's dates, or `time_unit: s`."
     elif step >= _USUAL_STEPS[1] or first > _FIRST_EPOCH_IN_MS:
-        mend = "Add `time_unit: ms`, `time_unit: us` or `time_unit: s`."
+        fix = "Add `time_unit: ms`, `time_unit: us` or `time_unit: s`."
     else:
         return "s"
-    raise _Open(column.fault(-1, f"may not be in seconds. {mend}"))
+    raise _Open(column.fault(-1, f"may not be in seconds. {fix}"))
 
 
 def _back_to_back(

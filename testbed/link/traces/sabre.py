@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from testbed.link.traces.layout import Layout
+from testbed.link.traces.layout import TraceLayout
 from testbed.link.traces.recording import Recording
 
 
@@ -14,7 +14,7 @@ class _Period(msgspec.Struct):
     bandwidth_kbps: Annotated[float, msgspec.Meta(ge=0)]
 
 
-def from_sabre(text: str, layout: Layout) -> Recording:
+def from_sabre(text: str, layout: TraceLayout) -> Recording:
     layout.refuse_keys("Sabre's JSON")
     periods = msgspec.json.decode(text, type=list[_Period], strict=False)
     seconds = np.array([period.duration_ms for period in periods]) / 1000

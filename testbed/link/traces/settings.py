@@ -9,7 +9,7 @@ from pydantic import AfterValidator, PlainValidator, model_validator
 
 from testbed.core.settings import BadKey, Settings
 from testbed.core.units import Seconds
-from testbed.link.traces.layout import Layout
+from testbed.link.traces.layout import TraceLayout
 from testbed.link.traces.pipes import file_or_copy
 from testbed.link.traces.units import bytes_in
 
@@ -21,8 +21,8 @@ def _check_unit(unit: str) -> str:
     try:
         bytes_in(unit)
     except ValueError:
-        mend = "Write kbit, Mbit or MB/s for rates, or B for bytes in each row."
-        raise ValueError(f"'{unit}' is not a unit of rate. {mend}") from None
+        fix = "Write kbit, Mbit or MB/s for rates, or B for bytes in each row."
+        raise ValueError(f"'{unit}' is not a unit of rate. {fix}") from None
     return unit
 
 
@@ -80,5 +80,5 @@ class Trace(Settings):
     def recording(self) -> "Recording":
         from testbed.link.traces.reader import read_trace  # Loads NumPy.
 
-        keys = {key.name: getattr(self, key.name) for key in fields(Layout)}
-        return read_trace(self.file, Layout(**keys))
+        keys = {key.name: getattr(self, key.name) for key in fields(TraceLayout)}
+        return read_trace(self.file, TraceLayout(**keys))

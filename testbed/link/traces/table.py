@@ -61,14 +61,14 @@ class Column:
         lines, texts = [self.lines[n] for n in indices], [self.texts[n] for n in indices]
         return replace(self, lines=lines, texts=texts)
 
-    def refuse_going_back(self, times: Numbers, mend: str) -> None:
+    def refuse_going_back(self, times: Numbers, fix: str) -> None:
         if (steps := np.flatnonzero(np.diff(times) < 0)).size:
             earlier = self.texts[steps[0]]
-            raise self.fault(steps[0] + 1, f"comes after {earlier!r}: time runs backwards. {mend}")
+            raise self.fault(steps[0] + 1, f"comes after {earlier!r}: time runs backwards. {fix}")
 
 
 @dataclass(frozen=True)
-class Table:
+class TraceTable:
     """The lines of a file that are not blank."""
 
     lines: list[int]
@@ -76,7 +76,7 @@ class Table:
     delimiter: str
 
     @classmethod
-    def of(cls, text: str) -> "Table":
+    def of(cls, text: str) -> "TraceTable":
         lines = text.split("\n")
         delimiter = _delimiter(lines)
         numbers, rows = [], []

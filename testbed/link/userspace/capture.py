@@ -1,10 +1,11 @@
-"""A pcapng file for each client's link, with every packet that was offered to it."""
+"""A pcapng file for each node's link to its parent, with every packet that was offered to it."""
 
 import struct
 import time
 from pathlib import Path
 
-from testbed.core.nodes import name_of
+from testbed.core.nodes import DIRECTIONS
+from testbed.core.topology import Topology
 from testbed.link.model.state import CORRUPTED, LOST, OVERFLOWED, PASSED, State, Table
 from testbed.link.userspace.frames import ETHERNET, IP
 
@@ -34,17 +35,18 @@ _REMARKS = {
     OVERFLOWED: _option(_COMMENT_OPTION, "overflowed"),
     CORRUPTED: _option(_COMMENT_OPTION, "corrupted"),
 }
-# A lane's parity is its direction, and so the number of its interface.
 _OPENING = _block(_SECTION, struct.pack("<I2Hq", 0x1A2B3C4D, 1, 0, -1)) + b"".join(
     _block(_INTERFACE, struct.pack("<2HI", _LINKTYPE_ETHERNET, 0, 0) + _option(_NAME_OPTION, name))
-    for name in ("uplink", "downlink")
+    for name in DIRECTIONS
 )
 
 
 class Capture:
-    def __init__(self, folder: Path, clients: int) -> None:
+    def __init__(self, folder: Path, topology: Topology) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._files = [(folder / f"{name_of(client)}.pcap").open("wb") for client in range(clients)]
+        self._links = topology.links
+        names = map(topology.name_of, range(len(topology.parents)))
+        self._files = [(folder / f"{name}.pcap").open("wb") for name in names]
         self._wall_clock_lead = time.time() - time.monotonic()
         for file in self._files:
             file.write(_OPENING)
@@ -54,12 +56,15 @@ class Capture:
         entries = state.journal[: state.totals["entries"][0]]
         slots = state.slots[entries["slot"]]
         stamps = ((slots["offered_at"] + self._wall_clock_lead) * 1e6).astype("i8")
-        for (slot, lane, fate), size, stamp in zip(
+        for (slot, number, outcome), size, stamp in zip(
             entries.tolist(), slots["size"].tolist(), stamps.tolist(), strict=True
         ):
             frame = packets[slot, ETHERNET : IP + size].tobytes()
-            header = _PACKET_HEADER.pack(lane % 2, *divmod(stamp, 2**32), len(frame), len(frame))
-            self._files[lane // 2].write(_block(_PACKET, header + _padded(frame) + _REMARKS[fate]))
+            link = self._links[number]
+            interface = DIRECTIONS.index(link.direction)
+            header = _PACKET_HEADER.pack(interface, *divmod(stamp, 2**32), len(frame), len(frame))
+            block = _block(_PACKET, header + _padded(frame) + _REMARKS[outcome])
+            self._files[link.node].write(block)
 
     def flush(self) -> None:
         """After this the files end on a whole packet."""

@@ -1,6 +1,6 @@
 """A frame as the packet socket gives and takes it: virtio header, Ethernet header, IP packet."""
 
-from testbed.link.compiler import jitable
+from testbed.core.compiler import jitable
 from testbed.link.model.state import Table
 
 ETHERNET = 10
@@ -19,9 +19,9 @@ def is_for_everyone(frame: Table, start: int) -> bool:
 
 
 @jitable
-def client_addressed(frame: Table, start: int) -> int:
-    """The inverse of `nodes.address_of`."""
-    return int(frame[start + IP + 18]) * 256 + int(frame[start + IP + 19]) - 2
+def next_hop(frame: Table, start: int) -> int:
+    """The inverse of `wiring.hardware_address_of`, for the frame's destination."""
+    return int(frame[start + ETHERNET + 4]) * 256 + int(frame[start + ETHERNET + 5]) - 2
 
 
 @jitable

@@ -6,7 +6,7 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from testbed.link.compiler import jitable
+from testbed.core.compiler import jitable
 from testbed.link.model.state import Table
 
 

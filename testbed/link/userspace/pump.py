@@ -1,13 +1,13 @@
 """The compiled loop that moves frames from the ring, through the model, and out again.
 
-The model gets each frame with the kernel's time of arrival, so queues and fates do not depend on
+The model gets each frame with the kernel's time of arrival, so queues and losses do not depend on
 when the pump wakes. A late pump only delivers late, and that is measured.
 """
 
-from testbed.link.compiler import jitable
-from testbed.link.model.agenda import next_time, pop, release
-from testbed.link.model.flow import is_due, offer
-from testbed.link.model.state import DOWN, EVERY_CLIENT, INTACT, NO_SLOT, Row, State, Table
+from testbed.core.compiler import jitable
+from testbed.link.model.event_queue import first_time, pop, release
+from testbed.link.model.forwarding import next_time, offer, run_cells
+from testbed.link.model.state import DELIVERIES, INTACT, NO_LINK, NO_SLOT, Row, State, Table
 from testbed.link.userspace import frames
 from testbed.link.userspace.native import (
     CPU_TIME,
@@ -21,7 +21,7 @@ from testbed.link.userspace.native import (
     sendmmsg,
 )
 from testbed.link.userspace.timing import Timing, note_delivery
-from testbed.link.userspace.wire import BATCH, FROM_SERVER, STRAY, Wire
+from testbed.link.userspace.wire import BATCH, Wire
 
 # Waking costs more than several packets do, here and in the receivers. So the pump may wake at the
 # exact time of a few packets in a row, and after that only once a tick.
@@ -68,6 +68,7 @@ def pump(state: State, wire: Wire, timing: Timing) -> bool:
             poll(wire.polled, 2, wait if wait > _SPIN_SECONDS else 0.0, wire.timespec)
         if wire.polled[0].ready:
             _take_in(state, wire, own)
+            run_cells(state, own.ring_empty_at)  # The caller may read the counters.
             return True
     return False
 
@@ -84,15 +85,15 @@ def _take_in(state: State, wire: Wire, own: Row) -> int:
             return taken
         start = header.mac - frames.ETHERNET
         size = header.length + frames.ETHERNET - frames.IP
-        lane = _lane_of(wire, header.port, frame, start)
-        if lane != STRAY and frames.IP + size > wire.packets.shape[1]:
+        link = _link_of(wire, header.port, frame, start)
+        if link != NO_LINK and frames.IP + size > wire.packets.shape[1]:
             own.refused += 1
-        elif lane != STRAY:
+        elif link != NO_LINK:
             # The stamp is on the wall clock, which may be set at any time.
             stamp = now + (header.seconds - wall_clock) + header.nanoseconds * 1e-9
             arrival = max(min(stamp, now + TICK_SECONDS), own.ring_empty_at, own.last_arrival)
             own.last_arrival = arrival
-            slot = offer(state, arrival, lane, size)
+            slot = offer(state, arrival, link, size)
             if slot != NO_SLOT:
                 memmove(wire.packets[slot].ctypes, frame[start:].ctypes, frames.IP + size)
         clear_release(frame.ctypes.data)
@@ -101,35 +102,35 @@ def _take_in(state: State, wire: Wire, own: Row) -> int:
 
 
 @jitable
-def _lane_of(wire: Wire, port: int, frame: Table, start: int) -> int:
-    """Strays are the kernels' own talk about groups, and whatever else is for no node."""
-    if port >= len(wire.lane_of_port) or frames.is_igmp(frame, start):
-        return STRAY
-    lane = wire.lane_of_port[port]
-    if lane != FROM_SERVER:
-        return int(lane)
+def _link_of(wire: Wire, port: int, frame: Table, start: int) -> int:
+    """The kernels' own talk about groups has none. What is for no child goes to the parent."""
+    if port >= len(wire.ports) or frames.is_igmp(frame, start):
+        return NO_LINK
+    sender, node = wire.ports[port], frames.next_hop(frame, start)
     if frames.is_for_everyone(frame, start):
-        return EVERY_CLIENT
-    lane = 2 * frames.client_addressed(frame, start) + DOWN
-    return lane if 0 <= lane < len(wire.address_of_lane) else STRAY
+        return int(sender.uplink if sender.broadcast == NO_LINK else sender.broadcast)
+    if 0 <= node < len(wire.downlinks) and wire.downlinks[node].port == port:
+        return int(wire.downlinks[node].link)
+    return int(sender.uplink)
 
 
 @jitable
 def _send_batch(state: State, wire: Wire, timing: Timing) -> int:
     began = read_clock(MONOTONIC, wire.timespec)
-    count = 0
-    while count < BATCH and is_due(state, began):
-        trip = pop(state)
-        frame, size = wire.packets[trip.slot], state.slots[trip.slot].size
-        if trip.flipped_bit != INTACT:
+    run_cells(state, began)
+    deliveries, count = state.events[DELIVERIES], 0
+    while count < BATCH and first_time(deliveries) <= began:
+        event = pop(deliveries)
+        frame, size = wire.packets[event.slot], state.slots[event.slot].size
+        if event.flipped_bit != INTACT:
             memmove(wire.corrupted[count].ctypes, frame.ctypes, frames.IP + size)
             frame = wire.corrupted[count]
-            frames.corrupt(frame, size, trip.flipped_bit)
+            frames.corrupt(frame, size, event.flipped_bit)
         wire.vectors[count].start = frame.ctypes.data
         wire.vectors[count].length = frames.IP + size
-        wire.messages[count].name = wire.address_of_lane[trip.lane].ctypes.data
-        timing.batch[count] = trip
-        release(state, trip.slot)
+        wire.messages[count].name = wire.address_of_link[event.link].ctypes.data
+        timing.batch[count] = event
+        release(state, event.slot)
         count += 1
     if count:
         _send(wire, timing.pump[0], count)

@@ -2,18 +2,18 @@
 
 from typing import NamedTuple
 
-from testbed.link.compiler import jitable
-from testbed.link.model.state import TRIP, Row, Table, record, table
+from testbed.core.compiler import jitable
+from testbed.link.model.state import EVENT, Row, Table, record, table
 from testbed.link.userspace.wire import BATCH
 
 LATE_SECONDS = 0.005
-_LONG_SPELL_SECONDS = 0.05  # Over less than this, batching blurs a measured rate.
+_LONG_BUSY_SECONDS = 0.05  # Over less than this, batching blurs a measured rate.
 
-# A spell is a time in which the lane's queue never ran empty, so that it shows the lane's rate.
-_LANE = record(
+# In a busy period the link's queue never runs empty, so it shows the link's rate.
+_LINK = record(
     "delay_sum lateness_sum worst_lateness full_bytes full_seconds "
     "first_position first_left first_sent last_position last_left last_sent",
-    "delivered late spell",
+    "delivered late busy_period",
 )
 # `behind`: the time in which some packet was more than LATE_SECONDS overdue.
 # `batched_cpu`: the CPU time that it took to send the `batched` packets.
@@ -26,37 +26,37 @@ _PUMP = record(
 class Timing(NamedTuple):
     pump: Table
     """A single row."""
-    lanes: Table
+    links: Table
     batch: Table
-    """The trips of the packets that are being sent."""
+    """The events of the packets that are being sent."""
 
 
-def new_timing(lanes: int) -> Timing:
-    return Timing(table(_PUMP, 1), table(_LANE, lanes), table(TRIP, BATCH))
+def new_timing(links: int) -> Timing:
+    return Timing(table(_PUMP, 1), table(_LINK, links), table(EVENT, BATCH))
 
 
 @jitable
-def note_delivery(timing: Timing, trip: Row, sent: float) -> None:
-    lane, pump = timing.lanes[trip.lane], timing.pump[0]
-    lateness = sent - trip.at
-    lane.delivered += 1
-    lane.delay_sum += sent - trip.left
-    lane.lateness_sum += lateness
-    lane.worst_lateness = max(lane.worst_lateness, lateness)
+def note_delivery(timing: Timing, event: Row, sent: float) -> None:
+    link, pump = timing.links[event.link], timing.pump[0]
+    lateness = sent - event.at
+    link.delivered += 1
+    link.delay_sum += sent - event.left
+    link.lateness_sum += lateness
+    link.worst_lateness = max(link.worst_lateness, lateness)
     if lateness > LATE_SECONDS:
-        lane.late += 1
-        pump.behind += sent - max(trip.at + LATE_SECONDS, pump.behind_until)
+        link.late += 1
+        pump.behind += sent - max(event.at + LATE_SECONDS, pump.behind_until)
         pump.behind_until = sent
-    if trip.spell > lane.spell:
-        end_spell(lane)
-        lane.spell = trip.spell
-        lane.first_position, lane.first_left, lane.first_sent = trip.position, trip.left, sent
-    if trip.spell == lane.spell:
-        lane.last_position, lane.last_left, lane.last_sent = trip.position, trip.left, sent
+    if event.busy_period > link.busy_period:
+        end_busy_period(link)
+        link.busy_period = event.busy_period
+        link.first_position, link.first_left, link.first_sent = event.position, event.left, sent
+    if event.busy_period == link.busy_period:
+        link.last_position, link.last_left, link.last_sent = event.position, event.left, sent
 
 
 @jitable
-def end_spell(lane: Row) -> None:
-    if lane.last_left - lane.first_left >= _LONG_SPELL_SECONDS:
-        lane.full_bytes += lane.last_position - lane.first_position
-        lane.full_seconds += lane.last_sent - lane.first_sent
+def end_busy_period(link: Row) -> None:
+    if link.last_left - link.first_left >= _LONG_BUSY_SECONDS:
+        link.full_bytes += link.last_position - link.first_position
+        link.full_seconds += link.last_sent - link.first_sent

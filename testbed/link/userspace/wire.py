@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from testbed.core.mmsg import message_tables
-from testbed.link.model.state import UP, Table, table
+from testbed.link.model.build import broadcast_numbers
+from testbed.link.model.state import NO_LINK, State, Table, record, table
+from testbed.link.network import NetworkSpec
 from testbed.link.userspace.frames import IP
 
 BATCH = 64
-FROM_SERVER, STRAY = -2, -3  # In place of a lane.
 _RING_BYTES = 2**25  # 400 ms at 500 Mbit/s, for when the pump is kept from the CPU.
 _BLOCK_BYTES = 2**16
 _FRAME_HEADROOM = 128
@@ -21,6 +22,7 @@ _FRAME_HEADROOM = 128
 _ETH_P_IP = 0x0800
 _SOL_PACKET = 263
 _RX_RING, _STATISTICS, _VERSION, _VNET_HDR, _QDISC_BYPASS = 5, 6, 10, 15, 20
+_MAP_NORESERVE = 0x4000
 _TPACKET_V2 = 1  # Version 3 holds packets back for up to a millisecond.
 
 # The kernel's tpacket2_hdr with the start of its sockaddr_ll, and its pollfd.
@@ -39,8 +41,11 @@ class Wire(NamedTuple):
     """A row of bytes for each frame that the kernel can hand over."""
     headers: Table
     """The same rows, as their headers."""
-    lane_of_port: Table
-    address_of_lane: Table
+    ports: Table
+    """By interface index: its node's uplink, and the number for that node's broadcasts."""
+    downlinks: Table
+    """By node: the number of its downlink, and the port of its parent."""
+    address_of_link: Table
     packets: Table
     """The frame in each of the model's slots."""
     corrupted: Table
@@ -52,8 +57,10 @@ class Wire(NamedTuple):
     timespec: Table
 
 
-def open_wire(ports: list[int], mtu: int, slots: int) -> tuple[socket.socket, Wire]:
-    frame_bytes = 1 << (mtu + _FRAME_HEADROOM - 1).bit_length()
+def open_wire(
+    ports: dict[int, int], network: NetworkSpec, state: State
+) -> tuple[socket.socket, Wire]:
+    frame_bytes = 1 << (network.mtu + _FRAME_HEADROOM - 1).bit_length()
     ring_shape = (
         _BLOCK_BYTES,
         _RING_BYTES // _BLOCK_BYTES,
@@ -68,19 +75,24 @@ def open_wire(ports: list[int], mtu: int, slots: int) -> tuple[socket.socket, Wi
     connection.setsockopt(_SOL_PACKET, _RX_RING, struct.pack("4I", *ring_shape))
     ring = np.frombuffer(mmap.mmap(connection.fileno(), _RING_BYTES), np.uint8)
     return connection, lay_out(
-        connection.fileno(), ring.reshape(-1, frame_bytes), ports, mtu, slots
+        connection.fileno(), ring.reshape(-1, frame_bytes), ports, network, state
     )
 
 
-def lay_out(descriptor: int, ring: Table, ports: list[int], mtu: int, slots: int) -> Wire:
-    server, *clients = ports
-    lane_of_port = np.full(max(ports) + 1, STRAY)
-    lane_of_port[clients] = 2 * np.arange(len(clients)) + UP
-    lane_of_port[server] = FROM_SERVER
+def lay_out(
+    descriptor: int, ring: Table, ports: dict[int, int], network: NetworkSpec, state: State
+) -> Wire:
+    topology = network.topology
+    senders = np.full(max(ports.values()) + 1, NO_LINK, record(integers="uplink broadcast"))
+    downlinks = table(record(integers="link port"), len(topology.parents))
+    for node, parent in enumerate(topology.parents):
+        senders["uplink"][ports[node]] = topology.link_number(node, parent)
+        downlinks[node] = topology.link_number(parent, node), ports[parent]
+    for node, number in broadcast_numbers(state, topology).items():
+        senders["broadcast"][ports[node]] = number
     addresses = b"".join(
-        _ADDRESS.pack(socket.AF_PACKET, _ETH_P_IP.to_bytes(2), port)
-        for client in clients
-        for port in (server, client)
+        _ADDRESS.pack(socket.AF_PACKET, _ETH_P_IP.to_bytes(2), ports[link.destination])
+        for link in topology.links
     )
     messages, vectors = message_tables(BATCH, _ADDRESS.size)
     polled = table(_POLL, 2)
@@ -90,10 +102,11 @@ def lay_out(descriptor: int, ring: Table, ports: list[int], mtu: int, slots: int
         descriptor=descriptor,
         ring=ring,
         headers=np.frombuffer(ring, np.dtype(header)),
-        lane_of_port=lane_of_port,
-        address_of_lane=np.frombuffer(addresses, np.uint8).reshape(-1, _ADDRESS.size),
-        packets=_frames(slots, mtu),
-        corrupted=_frames(BATCH, mtu),
+        ports=senders,
+        downlinks=downlinks,
+        address_of_link=np.frombuffer(addresses, np.uint8).reshape(-1, _ADDRESS.size),
+        packets=_frames(len(state.slots), network.mtu),
+        corrupted=_frames(BATCH, network.mtu),
         messages=messages,
         vectors=vectors,
         polled=polled,
@@ -108,4 +121,4 @@ def ring_drops(connection: socket.socket) -> int:
 
 
 def _frames(count: int, mtu: int) -> Table:
-    return table(np.dtype(np.uint8), count * (IP + mtu)).reshape(count, -1)
+    return table(np.dtype(np.uint8), count * (IP + mtu), _MAP_NORESERVE).reshape(count, -1)

@@ -5,8 +5,9 @@ import random
 import pytest
 
 from testbed.core.events.link import Counts
+from testbed.core.topology import Topology
 from testbed.link.netem.paths import Offered
-from testbed.link.netem.timing import Timing
+from testbed.link.netem.timing import TapTiming
 from testbed.link.netem.totals import Total
 from testbed.link.settings import Phase
 
@@ -32,12 +33,12 @@ def bursts(start=0):
 
 
 def judged(*windows, asked=ASKED, changes=()):
-    timing = Timing([asked], [{"rate": RATE, "loss": DELAY}])
+    timing = TapTiming([asked], [{"rate": RATE, "loss": DELAY}])
     for change in changes:
-        timing.lanes[0].change(*change)
+        timing.links[0].change(*change)
     for window in windows:
         timing.read(window)
-    return timing.lanes[0].measured(), list(timing.notes())
+    return timing.links[0].measured(), list(timing.notes(Topology.star(1)))
 
 
 def test_a_link_that_holds_is_measured_whatever_its_pauses_and_the_windows_gaps():

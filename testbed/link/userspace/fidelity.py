@@ -1,0 +1,113 @@
+"""The userspace emulator's closing report: its rows, and notes on where the link did not hold."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from testbed.core.events.link import LinkMeasured
+from testbed.core.units import format_rate
+from testbed.link.measurement import FIX_THE_LOAD, blank_row, is_significant, loss_note
+from testbed.link.model.state import IN_PACKETS, IN_SECONDS, INDEPENDENT_LOSS, Row, State, Table
+from testbed.link.network import NetworkSpec
+from testbed.link.settings import DirectedLinkSettings
+from testbed.link.userspace.timing import LATE_SECONDS, Timing, end_busy_period
+
+# Any shared machine stalls now and then. These are the amounts that start to show in results.
+_TOLERATED_SECONDS_BEHIND = 0.05
+_TOLERATED_SHARE_BEHIND = 0.05
+_TOLERATED_SHARE_LATE = 0.1
+_TOLERATED_LATENESS = 0.5
+_PACKETS_TO_TRUST_A_COST = 100
+_SHARE_SPENT_DELIVERING = 0.5  # The rest is sending, taking in and receiving.
+
+
+def measure(
+    network: NetworkSpec, state: State, timing: Timing, ring_drops: int, seconds: float
+) -> LinkMeasured:
+    """`seconds` is the time since round 1 began."""
+    topology, settings = network.topology, network.directed_links()
+    rows = [_row(network, n, asked, state, timing.links[n]) for n, asked in enumerate(settings)]
+    notes = [*_on_speed(network, timing), *_on_lateness(timing, seconds)]
+    if drops := ring_drops + timing.pump[0].refused + state.totals[0].no_room:
+        notes.append(f"This machine dropped {drops} packets that the link did not. {FIX_THE_LOAD}")
+    for number, asked in enumerate(settings):
+        notes += _on_losses(topology.link_name(number), asked, state.losses[number])
+    return LinkMeasured(rows, notes)
+
+
+def _row(
+    network: NetworkSpec, number: int, asked: DirectedLinkSettings, state: State, times: Row
+) -> dict[str, Any]:
+    link, losses = state.links[number], state.losses[number]
+    row = blank_row(network.topology.links[number], asked)
+    row |= {key: int(link[key]) for key in ("packets", "overflowed", "duplicated", "corrupted")}
+    if not link.is_uplink:
+        row["packets"] += int(state.links[link.cell].packets)  # Its parent's broadcasts.
+    if link.transmitted:
+        row["measured_loss"] = float(link.dropped / link.transmitted)
+    if asked.schedule and link.transmitted:
+        row["loss"] = float(link.expected_drops / link.transmitted)
+    tally = losses[IN_SECONDS if asked.burst.unit == "seconds" else IN_PACKETS]
+    if asked.burst.value and tally.ended:
+        row["measured_burst"] = float(tally.lost / tally.ended)
+    end_busy_period(times)
+    if times.full_seconds:
+        row["measured_rate"] = float(8 * times.full_bytes / times.full_seconds)
+    if times.delivered:
+        row["measured_delay"] = float(times.delay_sum / times.delivered)
+        row["mean_lateness"] = float(times.lateness_sum / times.delivered)
+        row["worst_lateness"] = float(times.worst_lateness)
+    return row
+
+
+def _on_losses(name: str, asked: DirectedLinkSettings, losses: Table) -> Iterator[str]:
+    phases = asked.phases()
+    for kind, unit in (
+        (INDEPENDENT_LOSS, "none"),
+        (IN_PACKETS, "packets"),
+        (IN_SECONDS, "seconds"),
+    ):
+        tally = losses[kind]
+        if not tally.watched:
+            continue
+        bursts = [p for p in phases if p.burst.value and p.burst.unit == unit and 0 < p.loss < 1]
+        # The longest that the chain remembers its state.
+        memory = max((p.burst.value * (1 - p.loss) for p in bursts), default=1.0)
+        if is_significant(tally.lost, tally.expected_lost, tally.variance, 6 * memory):
+            shares = tally.lost / tally.watched, tally.expected_lost / tally.watched
+            yield loss_note(name, *shares)
+        if bursts and is_significant(tally.ended, tally.expected_ended, tally.expected_ended):
+            yield (
+                f"{name} had {tally.ended:.0f} bursts where its setting gives "
+                f"{tally.expected_ended:.0f}, which is beyond chance. Try another seed."
+            )
+
+
+def _on_lateness(timing: Timing, seconds: float) -> Iterator[str]:
+    behind, worst = timing.pump[0].behind, timing.links["worst_lateness"].max()
+    late = timing.links["late"].sum() / max(timing.links["delivered"].sum(), 1)
+    widespread = late > _TOLERATED_SHARE_LATE or behind > _TOLERATED_SHARE_BEHIND * seconds
+    if worst > _TOLERATED_LATENESS or (widespread and behind > _TOLERATED_SECONDS_BEHIND):
+        yield (
+            f"The emulator ran late: {late:.0%} of the packets went out over "
+            f"{LATE_SECONDS * 1e3:g} ms after their time, the worst by {worst * 1e3:.0f} ms, and "
+            f"it was behind for {behind:.2f} of {seconds:.2f} s. {FIX_THE_LOAD}"
+        )
+
+
+def _on_speed(network: NetworkSpec, timing: Timing) -> Iterator[str]:
+    """A sender that waits for acknowledgements slows down with the pump, which is then not late."""
+    pump = timing.pump[0]
+    if pump.batched < _PACKETS_TO_TRUST_A_COST:
+        return
+    ceiling = 8 * network.mtu * pump.batched / pump.batched_cpu * _SHARE_SPENT_DELIVERING
+    asked = 0.0
+    for link, settings in zip(network.topology.links, network.directed_links(), strict=True):
+        fastest = max(phase.mean_rate for phase in settings.phases())
+        cell = network.cell(network.topology.parents[link.node], link.direction)
+        asked = max(asked, min(fastest, cell.rate) if cell else fastest)
+    if asked > ceiling:
+        yield (
+            f"A link of {format_rate(float(f'{asked:.3g}'))} was asked for, but this machine "
+            f"can hold only about {format_rate(float(f'{ceiling:.2g}'))}. Lower the rate: "
+            "`testbed doctor` gives the fastest that it holds."
+        )
