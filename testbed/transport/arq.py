@@ -5,8 +5,8 @@ from collections import deque
 
 from testbed.transport.base import NEVER
 from testbed.transport.body import Body, Send
+from testbed.transport.paced.controller import CongestionController
 from testbed.transport.paced.flows import Malformed, Receiver, Sender
-from testbed.transport.paced.pacer import Pacer
 from testbed.transport.paced.transport import PacedTransport
 from testbed.transport.paced.wire import Part
 from testbed.transport.spool import Spool
@@ -39,12 +39,20 @@ class _ArqSender(Sender):
         self._start_over()
         self._timeout = NEVER
 
-    def owes(self, peer: int, pacer: Pacer, now: float) -> bool:
-        delays = pacer.delays
-        wait = pacer.round_trip + delays.allowance + delays.queue + delays.high + 2 / pacer.rate
+    def owes(self, peer: int, controller: CongestionController, now: float) -> bool:
+        delays = controller.delays
+        wait = (
+            controller.round_trip
+            + delays.allowance
+            + delays.queue
+            + delays.high
+            + 2 / controller.rate
+        )
         self._timeout = 1.1 * wait + _TIMEOUT_SLACK
-        while self._flying and (self._flying[0][1] in self._acknowledged or self.wake_at() <= now):
-            self._unsent.append(self._flying.popleft()[1])
+        while self._in_flight and (
+            self._in_flight[0][1] in self._acknowledged or self.wake_at() <= now
+        ):
+            self._unsent.append(self._in_flight.popleft()[1])
         while self._unsent and self._unsent[0] in self._acknowledged:
             self._unsent.popleft()
         return bool(self._unsent)
@@ -54,7 +62,7 @@ class _ArqSender(Sender):
         while self._unsent and len(payloads) < most:
             offset = self._unsent.popleft()
             if offset not in self._acknowledged:
-                self._flying.append((now, offset))
+                self._in_flight.append((now, offset))
                 payloads.append(_OFFSET.pack(offset) + self._body.read(offset, offset + self._room))
         return payloads
 
@@ -74,17 +82,17 @@ class _ArqSender(Sender):
             return False
         return all_acknowledged
 
-    def repeats(self, pacer: Pacer, now: float) -> int:
+    def repeats(self, controller: CongestionController, now: float) -> int:
         """Acknowledgements set the pace. Only when they fail does it need other reports."""
-        return pacer.repeats(now) if pacer.is_unanswered(now) else 0
+        return controller.repeats(now) if controller.is_unanswered(now) else 0
 
     def wake_at(self) -> float:
-        return self._flying[0][0] + self._timeout if self._flying else NEVER
+        return self._in_flight[0][0] + self._timeout if self._in_flight else NEVER
 
     def _start_over(self) -> None:
         self._offsets = range(0, self.size, self._room)
         self._unsent = deque(self._offsets)
-        self._flying: deque[tuple[float, int]] = deque()
+        self._in_flight: deque[tuple[float, int]] = deque()
         self._acknowledged: set[int] = set()
         self._complete = False
 

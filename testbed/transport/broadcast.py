@@ -4,13 +4,12 @@ from collections import deque
 from statistics import NormalDist
 from typing import Any
 
-from testbed.core.nodes import SERVER
-from testbed.transport.base import EVERYONE
+from testbed.core.nodes import EVERYONE
 from testbed.transport.body import Body, Send
 from testbed.transport.fountain import Fountain, FountainReceiver, FountainSender
 from testbed.transport.paced import wire
+from testbed.transport.paced.controller import CongestionController
 from testbed.transport.paced.flows import Receiver
-from testbed.transport.paced.pacer import Pacer
 from testbed.transport.paced.wire import Part
 from testbed.transport.raptor import Encoder
 from testbed.transport.spool import Spool
@@ -30,19 +29,21 @@ class _StreamSender(FountainSender):
         """It could join a few round trips from now, and nobody would be the later."""
         return self._has_time_left and peer in self.waiting and peer != self._peer
 
-    def owes(self, peer: int, pacer: Pacer, now: float) -> bool:
-        share = 1 - pacer.losses.usual.loss
+    def owes(self, peer: int, controller: CongestionController, now: float) -> bool:
+        share = 1 - controller.losses.usual.loss
         lacking = self.size / self._layout.symbol - self._symbols_sent * share
-        arrivals_meanwhile = _TRIES_IN_TIME * pacer.answer_time * pacer.rate * share
+        arrivals_meanwhile = _TRIES_IN_TIME * controller.answer_time * controller.rate * share
         self._has_time_left = arrivals_meanwhile < min(lacking, _OVERHEARD_DATAGRAMS / 2)
-        return super().owes(peer, pacer, now)
+        return super().owes(peer, controller, now)
 
-    def _least(self, block: int, pacer: Pacer) -> int:
+    def _least(self, block: int, controller: CongestionController) -> int:
         """So that most recipients decode each block while the next is sent, not all at the end."""
         served = 1 - _LEFT_BEHIND / len(self.waiting)
         if served <= 0.5 or block == self._layout.blocks - 1:
             return 0
-        return pacer.losses.packets_for(self._layout.symbols(block), NormalDist().inv_cdf(served))
+        return controller.losses.packets_for(
+            self._layout.symbols(block), NormalDist().inv_cdf(served)
+        )
 
 
 class _RestSender(FountainSender):
@@ -50,12 +51,12 @@ class _RestSender(FountainSender):
 
     stream: _StreamSender
 
-    def owes(self, peer: int, pacer: Pacer, now: float) -> bool:
+    def owes(self, peer: int, controller: CongestionController, now: float) -> bool:
         self.is_urgent = not self.stream.can_wait_for(peer)
-        return super().owes(peer, pacer, now)
+        return super().owes(peer, controller, now)
 
-    def _margin(self, unsure_blocks: int, pacer: Pacer) -> float:
-        return super()._margin(unsure_blocks, pacer) if self.is_urgent else 0
+    def _margin(self, unsure_blocks: int, controller: CongestionController) -> float:
+        return super()._margin(unsure_blocks, controller) if self.is_urgent else 0
 
 
 class Broadcast(Fountain):
@@ -90,13 +91,13 @@ class Broadcast(Fountain):
         return FountainReceiver(size, self._window, ends_short=part == Part.SHARED)
 
     def receive(self, datagram: bytes, peer: int, now: float) -> None:
-        if peer == SERVER and len(datagram) > wire.DATA_OVERHEAD:
+        if peer == self.station.parent and len(datagram) > wire.DATA_OVERHEAD:
             kind, *_, message, _ = wire.HEAD.unpack_from(datagram)
             if kind == _STREAM and message not in self._invited:
                 self._overheard.append((message, datagram, now))
                 return
             if kind == Part.REST and message not in self._invited and wire.is_sealed(datagram):
-                self._join_stream(message)
+                self._join_stream(message, peer)
         super().receive(datagram, peer, now)
 
     def completed(self, peer: int, message: int, part: Part, body: Spool) -> None:
@@ -111,12 +112,12 @@ class Broadcast(Fountain):
         if len(self._parts) > _LONE_PARTS:  # The server gave up the oldest long ago.
             del self._parts[min(self._parts)]
 
-    def _join_stream(self, message: int) -> None:
+    def _join_stream(self, message: int, peer: int) -> None:
         self._invited.add(message)
         overheard = list(self._overheard)
         self._overheard.clear()
         for number, datagram, at in overheard:
             if number == message:
-                super().receive(datagram, SERVER, at)
+                super().receive(datagram, peer, at)
             elif number > message:
                 self._overheard.append((number, datagram, at))

@@ -11,8 +11,8 @@ from functools import partial
 from typing import Any
 
 from testbed.transport.body import Send
+from testbed.transport.paced.controller import CongestionController
 from testbed.transport.paced.flows import Malformed, Receiver, Sender
-from testbed.transport.paced.pacer import Pacer
 from testbed.transport.paced.transport import PacedTransport
 from testbed.transport.paced.wire import Part
 from testbed.transport.raptor import Decoder, Encoder, RepairCache, encoders_for
@@ -28,7 +28,7 @@ class Fountain(PacedTransport):
 
     def __init__(self, options: Any, station: Station) -> None:
         super().__init__(options, station)
-        self._repairs = RepairCache(len(station.peers))
+        self._repairs = RepairCache(self.open_transfers)
         self._window = self.max_status // 2 - 1  # The blocks that one report can describe.
 
     def send(self, send: Send, now: float) -> None:
@@ -63,10 +63,10 @@ class FountainSender(Sender):
         self._peer: int | None = None
         self._block = self._owed = self._symbols_sent = 0
 
-    def owes(self, peer: int, pacer: Pacer, now: float) -> bool:
+    def owes(self, peer: int, controller: CongestionController, now: float) -> bool:
         if peer != self._peer or not self._owed:
             self._peer = peer
-            self._block, self._owed = self._plan(self._progress[peer], pacer)
+            self._block, self._owed = self._plan(self._progress[peer], controller)
         return self._owed > 0
 
     def take(self, most: int, sequence: int, now: float) -> list[bytes]:
@@ -99,12 +99,12 @@ class FountainSender(Sender):
         self._symbols_sent += len(payloads)
         return payloads
 
-    def _plan(self, progress: _Progress, pacer: Pacer) -> tuple[int, int]:
+    def _plan(self, progress: _Progress, controller: CongestionController) -> tuple[int, int]:
         """The block to serve next, and how many symbols it should get.
 
         Margins come last: until then, reports correct each block for free while others are sent.
         """
-        share = 1 - pacer.losses.usual.loss
+        share = 1 - controller.losses.usual.loss
         unsure = []
         for block in range(progress.first, min(progress.first + self._window, self._layout.blocks)):
             index = block - progress.first
@@ -112,23 +112,25 @@ class FountainSender(Sender):
             deficit = progress.deficits[index] if listed else self._layout.symbols(block)
             if deficit:
                 sent = self._sequences[block]
-                flying = len(sent) - bisect_right(sent, progress.settled)
-                owed = max(round(deficit / share) - flying, self._least(block, pacer) - len(sent))
+                in_flight = len(sent) - bisect_right(sent, progress.settled)
+                owed = max(
+                    round(deficit / share) - in_flight, self._least(block, controller) - len(sent)
+                )
                 if owed > 0:
                     return block, owed
-                unsure.append((block, deficit, flying))
-        margin = self._margin(len(unsure), pacer)
-        for block, deficit, flying in unsure:
-            owed = pacer.losses.packets_for(deficit, margin) - flying
+                unsure.append((block, deficit, in_flight))
+        margin = self._margin(len(unsure), controller)
+        for block, deficit, in_flight in unsure:
+            owed = controller.losses.packets_for(deficit, margin) - in_flight
             if owed > 0:
                 return block, owed
         return 0, 0
 
-    def _least(self, block: int, pacer: Pacer) -> int:
+    def _least(self, block: int, controller: CongestionController) -> int:
         """The symbols that a block gets in its first turn, whatever this recipient lacks."""
         return 0
 
-    def _margin(self, unsure_blocks: int, pacer: Pacer) -> float:
+    def _margin(self, unsure_blocks: int, controller: CongestionController) -> float:
         return math.sqrt(_MARGIN**2 + 1.5 * math.log(max(unsure_blocks, 1)))
 
 

@@ -9,12 +9,11 @@ from testbed.core.settings import Settings
 from testbed.core.units import Seconds
 from testbed.transport.base import NEVER
 from testbed.transport.body import Send
+from testbed.transport.fountain import Fountain
+from testbed.transport.paced.controller import CongestionController
 from testbed.transport.paced.flows import Receiver, Sender
-from testbed.transport.paced.pacer import Pacer
-from testbed.transport.paced.transport import PacedTransport
 from testbed.transport.paced.wire import Part
-from testbed.transport.raptor import Decoder, Encoder, RepairCache, encoders_for
-from testbed.transport.station import Station
+from testbed.transport.raptor import Decoder, Encoder, encoders_for
 
 _STOP = b"STOP"
 
@@ -26,21 +25,14 @@ class StopOptions(Settings):
     """How long the sender waits for STOP after each burst."""
 
 
-class FountainStop(PacedTransport):
+class FountainStop(Fountain):
     """RaptorQ that knows only STOP. Other reports set the pace, and tell nothing of decoding."""
 
     Options = StopOptions
 
-    def __init__(self, options: StopOptions, station: Station) -> None:
-        super().__init__(options, station)
-        self._repairs = RepairCache(len(station.peers))
-
     def send(self, send: Send, now: float) -> None:
         for peer, encoder in encoders_for(send, self.max_payload, self._repairs).items():
             self.start(peer, _BurstSender(send.message, peer, encoder, self.options), now)
-
-    def rest(self) -> None:
-        self._repairs.clear()
 
     def new_receiver(self, part: Part, size: int) -> Receiver:
         return _SilentReceiver(size)
@@ -63,7 +55,7 @@ class _BurstSender(Sender):
         self._burst = deque(enumerate(sources))
         self._timeout_at = NEVER
 
-    def owes(self, peer: int, pacer: Pacer, now: float) -> bool:
+    def owes(self, peer: int, controller: CongestionController, now: float) -> bool:
         if self._timeout_at <= now:
             self._burst, self._timeout_at = deque(self._later_burst), NEVER
         return bool(self._burst)
@@ -80,9 +72,9 @@ class _BurstSender(Sender):
     def hear(self, peer: int, done: bool, status: bytes, settled: int) -> bool:
         return status == _STOP
 
-    def repeats(self, pacer: Pacer, now: float) -> int:
+    def repeats(self, controller: CongestionController, now: float) -> int:
         """As few as will keep the pace."""
-        return pacer.repeats(now) if pacer.is_unanswered(now) else 1
+        return controller.repeats(now) if controller.is_unanswered(now) else 1
 
     def wake_at(self) -> float:
         return self._timeout_at

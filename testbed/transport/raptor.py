@@ -8,8 +8,6 @@ from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 
-import raptorq
-
 from testbed.transport.body import Body, Send
 from testbed.transport.paced.flows import Malformed
 from testbed.transport.spool import Spool
@@ -73,6 +71,8 @@ class _Repairs:
     """A block's first repair symbols. The library can only make them all anew, from the first."""
 
     def __init__(self, data: bytes, symbol: int) -> None:
+        import raptorq  # Only where symbols are coded: some platforms have no wheel of it.
+
         self._encoder = raptorq.Encoder.with_defaults(data, symbol)
         self._symbol, self._count = symbol, -(-len(data) // symbol)
         self.symbols: list[bytes] = []
@@ -89,17 +89,16 @@ class _Repairs:
 class RepairCache:
     """Keeps the repair symbols that were used last. Recipients of the same bytes share them."""
 
-    def __init__(self, peers: int) -> None:
-        # With fewer blocks than are being sent, each would be made anew for every few packets.
-        self._in_use = 2 * peers
+    def __init__(self, open_transfers: Callable[[], int]) -> None:
+        self._open_transfers = open_transfers
         self._blocks: OrderedDict[Hashable, _Repairs] = OrderedDict()
 
     def find(self, key: Hashable, make: Callable[[], _Repairs]) -> _Repairs:
         if key not in self._blocks:
             weight = sum(repairs.weight for repairs in self._blocks.values())
-            while len(self._blocks) > self._in_use + (
-                _SPARE_BLOCKS if weight < _CACHE_BYTES else 0
-            ):
+            # With fewer blocks than are being sent, each would be made anew for every few packets.
+            in_use = 2 * self._open_transfers()
+            while len(self._blocks) > in_use + (_SPARE_BLOCKS if weight < _CACHE_BYTES else 0):
                 weight -= self._blocks.popitem(last=False)[1].weight
             self._blocks[key] = make()
         self._blocks.move_to_end(key)
@@ -226,6 +225,8 @@ class Decoder:
         if int.from_bytes(max(symbols)) < layout.symbols(block):
             data = b"".join(map(_symbol, sorted(symbols.values())))
         else:
+            import raptorq
+
             decoder = raptorq.Decoder.with_defaults(stop - start, layout.symbol)
             for payload in symbols.values():
                 if data := decoder.decode(payload[_BLOCK_BYTES:]):

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from testbed.core.delivery import Buffer
-from testbed.core.nodes import SERVER
 from testbed.core.settings import AnyCase, Settings
 from testbed.transport.body import MIN_BODY_BYTES, Send
 from testbed.transport.fountain import Fountain, FountainReceiver, FountainSender
-from testbed.transport.paced.cautious import CautiousPacer
+from testbed.transport.paced.cautious import CautiousController, Phase
+from testbed.transport.paced.controller import CongestionController
 from testbed.transport.paced.flows import Malformed, Receiver, Sender
-from testbed.transport.paced.log import SendLog
-from testbed.transport.paced.pacer import Pacer
+from testbed.transport.paced.samples import SendLog
 from testbed.transport.paced.wire import Part
 from testbed.transport.raptor import Encoder
 from testbed.transport.spool import Spool
@@ -24,7 +23,7 @@ from testbed.transport.station import Station
 # Starts each payload: an offset in the shared part, or that part's size with _REST set.
 _PLACE = struct.Struct("<I")
 _REST = 1 << 31
-_CALL_FOR_A_REPORT = _PLACE.pack(0)  # It holds no values.
+_REPORT_REQUEST = _PLACE.pack(0)  # It holds no values.
 _LARGEST_VALUE = 8  # Packets hold whole values, so that a lost one spoils none in its neighbours.
 _NONE_OF_THE_REST, _ALL_OF_THE_REST = b"\0\0", b"\1"
 
@@ -58,10 +57,12 @@ class Udp(Fountain):
             sender = _OnceSender(send.shared, rest, room - room % _LARGEST_VALUE)
             self.start(peer, sender, now)
 
-    def new_pacer(self, log: SendLog, peer: int) -> Pacer:
-        station, way_back = self.station, self._baselines[peer].jitter
-        client = peer if station.node == SERVER else station.node
-        return CautiousPacer(log, self._losses[peer], way_back, station.clients, client)
+    def new_controller(self, log: SendLog, peer: int) -> CongestionController:
+        station, known = self.station, self._peers[peer]
+        client = station.node if peer == station.parent else peer
+        return CautiousController(
+            log, known.losses, known.base_delay.jitter, station.clients, client
+        )
 
     def new_receiver(self, part: Part, size: int) -> Receiver:
         return _OnceReceiver(size, self._window, self._order)
@@ -78,29 +79,29 @@ class _OnceSender(Sender):
         self._unsent = range(0, len(shared), packet_bytes)
         self._rest, self._rest_has_arrived = rest, False
         self._last_sent = self._settled = -1
-        self._must_ask = self._one_by_one = False
+        self._phase = Phase.STEER
         self._rest_place = _PLACE.pack(_REST | len(shared))
 
-    def owes(self, peer: int, pacer: Pacer, now: float) -> bool:
+    def owes(self, peer: int, controller: CongestionController, now: float) -> bool:
         if self._unsent:
-            assert isinstance(pacer, CautiousPacer)
-            self._must_ask, self._one_by_one = pacer.must_ask_first, not pacer.knows_the_link
-            return not self._one_by_one or self._last_sent <= self._settled
-        return not self._rest_has_arrived and self._rest.owes(peer, pacer, now)
+            assert isinstance(controller, CautiousController)
+            self._phase = controller.phase
+            return self._phase is Phase.STEER or self._last_sent <= self._settled
+        return not self._rest_has_arrived and self._rest.owes(peer, controller, now)
 
     def take(self, most: int, sequence: int, now: float) -> list[bytes]:
         if not self._unsent:
             return [self._rest_place + symbol for symbol in self._rest.take(most, sequence, now)]
-        most = 1 if self._one_by_one else min(most, len(self._unsent))
+        most = min(most, len(self._unsent)) if self._phase is Phase.STEER else 1
         self._last_sent = sequence + most - 1
-        if self._must_ask:
-            return [_CALL_FOR_A_REPORT]
+        if self._phase is Phase.REQUEST:
+            return [_REPORT_REQUEST]
         starts, self._unsent = self._unsent[:most], self._unsent[most:]
         return [_PLACE.pack(at) + self._shared[at : at + self._packet_bytes] for at in starts]
 
     def probe(self, peer: int, sequence: int) -> bytes:
         if self._unsent:
-            return _CALL_FOR_A_REPORT
+            return _REPORT_REQUEST
         return self._rest_place + (
             b"" if self._rest_has_arrived else self._rest.probe(peer, sequence)
         )

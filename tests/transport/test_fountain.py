@@ -10,7 +10,7 @@ from testbed.core.nodes import SERVER
 from testbed.core.units import parse_rate, parse_seconds
 from testbed.transport import raptor
 from testbed.transport.conformance.virtual import VirtualNetwork
-from testbed.transport.paced.jitter import JitterGauge
+from testbed.transport.paced.reception import JitterEstimator
 
 MB = 1_000_000
 LINK = {"rate": "50Mbit", "delay": "10ms", "loss": 0.3}
@@ -304,7 +304,7 @@ def test_what_a_busy_receiver_has_not_read_is_not_taken_for_lost():
 
 
 def test_a_stall_now_and_then_is_not_taken_for_jitter():
-    stalled, jittery, lateness = JitterGauge(), JitterGauge(), Random(0)
+    stalled, jittery, lateness = JitterEstimator(), JitterEstimator(), Random(0)
     for number in range(100):
         stalled.read(10_000 * number, 8000 if number % 7 == 0 else lateness.randrange(200))
         jittery.read(10_000 * number, lateness.randrange(8000))

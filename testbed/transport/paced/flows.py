@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 from testbed.transport.base import NEVER
-from testbed.transport.paced.pacer import Pacer
+from testbed.transport.paced.controller import CongestionController
 from testbed.transport.paced.wire import Part
 from testbed.transport.spool import Spool
 
@@ -19,16 +19,14 @@ class Sender(ABC):
 
     probes: ClassVar[bool] = True
     """Whether the lane should ask for `probe` when all is sent and the peer stays silent."""
-    is_urgent = True
-    """If not, each probe waits for the answer to the one before."""
+    is_urgent = True  # If not, each probe waits for the answer to the one before.
 
     def __init__(self, message: int, part: Part, size: int, recipients: Iterable[int]) -> None:
         self.message, self.part, self.size = message, part, size
-        self.waiting = set(recipients)
-        """The recipients that have not got it yet."""
+        self.waiting = set(recipients)  # The recipients that have not got it yet.
 
     @abstractmethod
-    def owes(self, peer: int, pacer: Pacer, now: float) -> bool:
+    def owes(self, peer: int, controller: CongestionController, now: float) -> bool:
         """Whether there is something to send for this peer."""
 
     @abstractmethod
@@ -42,9 +40,9 @@ class Sender(ABC):
         Packets up to `settled` have arrived by that report, or never will.
         """
 
-    def repeats(self, pacer: Pacer, now: float) -> int:
+    def repeats(self, controller: CongestionController, now: float) -> int:
         """How many reports by the clock to ask for after the packets that leave now."""
-        return pacer.repeats(now)
+        return controller.repeats(now)
 
     def probe(self, peer: int, sequence: int) -> bytes:
         """A payload that makes the peer report."""
@@ -60,8 +58,7 @@ class Receiver(ABC):
     """Whether it reports at the interval that the sender asks for, besides when `take` says so."""
 
     def __init__(self) -> None:
-        self.body: Spool | None = None
-        """Set once it is complete. The transport then takes it away."""
+        self.body: Spool | None = None  # Set once it is complete. The transport then takes it away.
 
     @abstractmethod
     def take(self, payload: bytes) -> bytes | None:

@@ -1,4 +1,4 @@
-"""The datagrams: data, a report about it, and a bare greeting. Each ends in a CRC-32."""
+"""The datagrams: data, a report about it, and a delay probe. Each ends in a CRC-32."""
 
 import struct
 from collections.abc import Iterable, Iterator
@@ -21,7 +21,7 @@ class Part(IntEnum):
 PART_BITS = 0x03
 TO_EVERYONE = 0x40
 IS_REPORT = 0x80
-GREETING_KIND = 0x20
+DELAY_PROBE_KIND = 0x20
 
 # kind, messages back to the oldest open one, report interval, report repeats, leader,
 # message, size, sequence number, stamp
@@ -37,7 +37,7 @@ FAR_BEHIND = 255
 UNKNOWN = -1
 WRAP = 2**32 - 1
 
-GREETING = struct.Struct("<BI")  # kind, stamp
+DELAY_PROBE = struct.Struct("<BI")  # kind, stamp
 
 _REPORT = struct.Struct("<B??IIIIIIIIIIi")
 REPORT_OVERHEAD = _REPORT.size + CRC_BYTES
@@ -55,26 +55,19 @@ class Report(NamedTuple):
 
     kind: int
     done: bool
-    greeted: bool
-    """If not, even the fastest packet so far may have met a full queue."""
+    has_base_delay: bool  # If not, even the fastest packet so far may have met a full queue.
     message: int
     serial: int
     stamp: int
-    newest: int
-    """The highest sequence number that came."""
-    held: int
-    """Microseconds since it came."""
+    newest: int  # The highest sequence number that came.
+    held: int  # Microseconds since it came.
     silent: int
     """Those of them in which surely nothing came. A busy receiver has not read what came later."""
     arrivals: int
-    gaps: int
-    """Runs of missing sequence numbers."""
-    eased: int
-    """Microseconds by which packets were faster than the one before."""
-    queued: int
-    """Microseconds by which recent packets were slower than the fastest ever."""
-    jitter: int
-    """Microseconds by which the sender's own reports varied on their way, or UNKNOWN."""
+    gaps: int  # Runs of missing sequence numbers.
+    eased: int  # Microseconds by which packets were faster than the one before.
+    queued: int  # Microseconds by which recent packets were slower than the fastest ever.
+    jitter: int  # Microseconds by which the sender's own reports varied on their way, or UNKNOWN.
 
     def pack(self, status: bytes) -> bytes:
         return seal(_REPORT.pack(*self) + status)
@@ -90,8 +83,8 @@ def seal(content: bytes) -> bytes:
     return content + _CRC.pack(crc32(content))
 
 
-def greeting(now: float) -> bytes:
-    return seal(GREETING.pack(GREETING_KIND, stamp_of(now)))
+def delay_probe(now: float) -> bytes:
+    return seal(DELAY_PROBE.pack(DELAY_PROBE_KIND, stamp_of(now)))
 
 
 def wrap(head: bytes, first: int, stamp: int, payloads: Iterable[bytes]) -> list[bytes]:
