@@ -124,7 +124,7 @@ class Kcp(DatagramTransport):
                 reader.feed(data)
             self._heard.add(conversation)
         if self.station.has(peer, message):
-            # The last packets get this in place of their acknowledgements, so a lost one is mended.
+            # The last packets get this in place of their acknowledgements, so a lost one is fixed.
             if (peer, message) in self._receiving:
                 self._heard.discard(self._receiving.pop((peer, message))[0])
             self._post(peer, _CONVERSATION.pack(number))

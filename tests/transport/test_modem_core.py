@@ -107,13 +107,12 @@ CROWD = """
 import os, sys
 del os.memfd_create
 from testbed.core.delivery import Send
-from testbed.core.topology import Topology
 from testbed.driver.virtual.network import ModemNetwork
 from testbed.link.virtual import VirtualAir
 from testbed.transport.fountain import Fountain
 
 air = VirtualAir.of({"delay": "5ms", "loss": 0.1}, 10_000)
-net = ModemNetwork(air, Topology.star(10_000), 1500, lambda station: Fountain(None, station))
+net = ModemNetwork(air, lambda station: Fountain(None, station))
 net.send(-1, Send(1, [bytes(99_000), b"end"], {9_999: []}))
 while not net.deliveries:
     net.step(net.next_event())

@@ -8,7 +8,6 @@ from itertools import count
 from testbed.core.delivery import Delivery, Send
 from testbed.core.events.transport import Arrived, SendEnded
 from testbed.core.nodes import IP_UDP_BYTES
-from testbed.core.topology import Topology
 from testbed.link.virtual import VirtualAir
 from testbed.transport.base import NEVER, DatagramTransport
 from testbed.transport.modem import Modem
@@ -18,13 +17,7 @@ from testbed.transport.station import Station
 class ModemNetwork:
     """Its user sends, steps to `next_event`, and empties `events` and `deliveries`."""
 
-    def __init__(
-        self,
-        air: VirtualAir,
-        topology: Topology,
-        mtu: int,
-        new_transport: Callable[[Station], DatagramTransport],
-    ) -> None:
+    def __init__(self, air: VirtualAir, new_transport: Callable[[Station], DatagramTransport]):
         self.air, self.now = air, 0.0
         self.modems: dict[int, Modem] = {}
         self.nodes: dict[int, DatagramTransport] = {}
@@ -32,7 +25,7 @@ class ModemNetwork:
         self.events: deque[Arrived | SendEnded] = deque()
         self.deliveries: deque[tuple[int, Delivery]] = deque()
         """Each with its recipient."""
-        self._topology, self._mtu, self._new_transport = topology, mtu, new_transport
+        self._new_transport = new_transport
         self._starts: Counter[int] = Counter()
         self._unread: defaultdict[int, dict[int, tuple[list[bytes], float]]] = defaultdict(dict)
         self._read_at: dict[int, float] = {}
@@ -42,7 +35,7 @@ class ModemNetwork:
 
     def start(self, node: int) -> Modem:
         """The node's modem starts afresh, with no memory."""
-        self.nodes[node] = self._new_transport(Station(node, self._topology, self._mtu))
+        self.nodes[node] = self._new_transport(Station(node, self.air.topology, self.air.mtu))
         self.modems[node] = Modem(self.nodes[node], self._starts[node])
         self._starts[node] += 1
         return self.modems[node]

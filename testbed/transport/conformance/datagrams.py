@@ -18,7 +18,7 @@ _LINK = {"rate": "20Mbit", "delay": "10ms"}
 _PATIENCE = 600.0
 
 
-class Vandal:
+class Fuzzer:
     """Cuts datagrams short, flips their bits, replays old ones, and makes some up."""
 
     def __init__(self, chance: float, seed: int) -> None:
@@ -86,7 +86,7 @@ class DatagramSuite(SocketSuite):
         self, sizes: list[int], link: dict[str, Any], damage: float, seed: int
     ) -> None:
         net = VirtualNetwork(
-            self.transport, _LINK | link, 2, seed=seed, tamper=Vandal(damage, seed)
+            self.transport, _LINK | link, 2, seed=seed, tamper=Fuzzer(damage, seed)
         )
         sends = [
             (node, message, bytes_of(size, message), dict.fromkeys(peers, bytes_of(size % 50)))

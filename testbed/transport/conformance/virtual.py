@@ -10,7 +10,6 @@ from typing import Any
 
 from testbed.core.delivery import Buffer, Delivery, Send
 from testbed.core.events.transport import SendEnded
-from testbed.core.topology import Topology
 from testbed.driver.real.tuning import BATCH_WAIT_A_CLIENT, TIMER_TICK
 from testbed.driver.virtual.network import ModemNetwork
 from testbed.link.virtual import VirtualAir
@@ -39,21 +38,19 @@ class VirtualNetwork(ModemNetwork):
     ) -> None:
         choice, air = TRANSPORTS.choose(transport), VirtualAir.of(link or {}, clients, cell, seed)
         assert issubclass(choice.plugin, DatagramTransport), "Only these run in virtual time."
-        topology = Topology.star(len(link) if isinstance(link, list) else clients)
-        mtu = link.get("mtu", 1500) if isinstance(link, Mapping) else 1500
-        super().__init__(air, topology, mtu, partial(choice.plugin, choice.options))
+        super().__init__(air, partial(choice.plugin, choice.options))
         self._tamper, self._batched, self._random = tamper, batched, random.Random(seed)
         self._history: defaultdict[tuple[int, int], list[bytes]] = defaultdict(list)
         self._stalled: dict[int, list[tuple[bytes, int]]] = {}
         self.arrivals: dict[tuple[int, int, int], tuple[float, Delivery]] = {}
         """By sender, recipient and message: when it came, and what."""
         self.confirmed: set[tuple[int, int, int]] = set()
-        for node in topology.nodes:
+        for node in air.topology.nodes:
             self.restart(node)
 
     def restart(self, node: int) -> None:
         self.start(node)
-        self.nodes[node].max_batch_wait = BATCH_WAIT_A_CLIENT * self._topology.clients
+        self.nodes[node].max_batch_wait = BATCH_WAIT_A_CLIENT * self.air.topology.clients
         self.serve(node)
 
     def send(  # type: ignore[override]
@@ -100,7 +97,7 @@ class VirtualNetwork(ModemNetwork):
         while self.events:
             event = self.events.popleft()
             if isinstance(event, SendEnded) and event.outcome == "delivered":
-                peer = self._topology.parents[node] if event.client == node else event.client
+                peer = self.air.topology.parents[node] if event.client == node else event.client
                 self.confirmed.add((node, peer, event.message))
 
     def _is_settled(self) -> bool:
