@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from testbed.link.traces.layout import MAX_FILE_BYTES, Layout
+from testbed.link.traces.layout import MAX_FILE_BYTES, TraceLayout
 from testbed.link.traces.reader import read_trace
 from testbed.link.traces.settings import Trace
 from tests.support import public_data, require
@@ -25,7 +25,7 @@ DRIVE = {"column": "DL", "unit": "kbit"}
 def read(tmp_path):
     def read_text(text, **layout):
         (tmp_path / "trace").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_trace(tmp_path / "trace", Layout(**layout))
+        return read_trace(tmp_path / "trace", TraceLayout(**layout))
 
     return read_text
 
@@ -306,7 +306,7 @@ def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "huge").open("wb") as file:
         file.truncate(MAX_FILE_BYTES + 1)
     with pytest.raises(ValueError, match="larger than 32 MB"):
-        read_trace(tmp_path / "huge", Layout())
+        read_trace(tmp_path / "huge", TraceLayout())
 
 
 def test_a_published_mahimahi_trace(read):
