@@ -10,10 +10,11 @@ import numpy as np
 
 from benchmarks.table import Result
 from testbed.codec.base import Array, Arrays
-from testbed.core.delivery import Delivery, Payload
+from testbed.core.delivery import Delivery, Send
 from testbed.core.nodes import SERVER
-from testbed.message.endpoints import ClientEndpoint, ServerEndpoint
+from testbed.message.client import ClientEndpoint
 from testbed.message.parcel import Parcel
+from testbed.message.server import ServerEndpoint
 from testbed.message.settings import MessageSettings
 from testbed.message.state import ClientState
 
@@ -100,18 +101,18 @@ def federate(codec: object, model: Arrays, train: Images, test: Images, clients:
     for round_ in range(1, ROUNDS + 1):
         sampled = rng.permutation(clients)[:SAMPLED].tolist()
         parcels, replies = dict.fromkeys(sampled, Parcel(b"", {"model": model})), []
-        for send in server.pack(round_, round_, "train", parcels):
-            for client in send.payload.own:
-                raw, sent = raw + send.raw_bytes[client], sent + send.payload.size_for(client)
+        for send, raw_bytes in server.pack(round_, round_, "train", parcels):
+            for client in send.own_pieces:
+                raw, sent = raw + raw_bytes[client], sent + send.size_for(client)
                 endpoint.state = states[client]
-                given = endpoint.unpack(_deliver(send.payload, round_, SERVER, client)).parcel
+                given = endpoint.unpack(_deliver(send, SERVER, client))
                 share = Images(train.pixels[client::clients], train.labels[client::clients])
                 trained = descend(
                     given.records["model"], share, np.random.default_rng([round_, client])
                 )
-                reply = endpoint.pack(round_, Parcel(b"", {"model": trained})).payload
-                came = server.unpack(_deliver(reply, round_, client, SERVER))
-                replies.append(came.parcel.records["model"])
+                reply, _ = endpoint.pack(round_, Parcel(b"", {"model": trained}))
+                came = server.unpack(_deliver(reply, client, SERVER))
+                replies.append(came.records["model"])
         model = {name: np.mean([reply[name] for reply in replies], axis=0) for name in model}
         held = max(held, server.references.nbytes)
     right = _forward(model, test.pixels / np.float32(255))[1].argmax(axis=1) == test.labels
@@ -123,5 +124,5 @@ def _forward(model: Arrays, inputs: Array) -> tuple[Array, Array]:
     return hidden, hidden @ model["w2"] + model["b2"]
 
 
-def _deliver(payload: Payload, message: int, sender: int, recipient: int) -> Delivery:
-    return Delivery(message, sender, b"".join(payload.shared), b"".join(payload.own[recipient]))
+def _deliver(send: Send, sender: int, recipient: int) -> Delivery:
+    return Delivery(send.message, sender, send.shared, send.own[recipient])

@@ -81,23 +81,6 @@ class Send:
         return _size_of(self.shared_pieces)
 
 
-@dataclass(frozen=True)
-class Payload:
-    """The bytes of one send. Each part is a list of pieces, which are copied only once."""
-
-    shared: Sequence[Buffer]
-    """The part that all recipients get. Only this part may arrive with holes."""
-    own: Mapping[int, Sequence[Buffer]]
-    """Each recipient, with the part that is for it alone."""
-
-    def size_for(self, recipient: int) -> int:
-        return self._shared_size + _size_of(self.own[recipient])
-
-    @cached_property
-    def _shared_size(self) -> int:
-        return _size_of(self.shared)
-
-
 def _size_of(pieces: Iterable[Buffer]) -> int:
     return sum(memoryview(piece).nbytes for piece in pieces)
 

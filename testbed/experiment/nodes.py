@@ -74,7 +74,7 @@ class Launcher:
             host.preload("testbed.flower.preload:preload", [str(scenario.app.folder)])
             host.preload(self._app_entry(node))
             host.preload(self._modem_entry())
-            host.preload("testbed.message.endpoints:preload", [messages])
+            host.preload("testbed.message.client:preload", [messages])
             for choice in scenario.plugins():
                 if choice.plugin.__module__.startswith("testbed."):
                     # Without the colon, a missing library would be taken for a missing attribute.
@@ -102,17 +102,17 @@ class Launcher:
 
     def _modem_entry(self) -> str:
         stock = self._scenario.uses_stock_flower
-        return "testbed.flower.stock.modem:main" if stock else "testbed.driver.real.modem:main"
+        return "testbed.driver.real.stock.modem:main" if stock else "testbed.driver.real.modem:main"
 
     def _app_entry(self, node: int) -> str:
-        package = "testbed.flower.stock" if self._scenario.uses_stock_flower else "testbed.flower"
-        return f"{package}.{'server' if node == SERVER else 'client'}:main"
+        stock = ".stock" if self._scenario.uses_stock_flower else ""
+        return f"testbed.driver.real{stock}.{'server' if node == SERVER else 'client'}:main"
 
     def _app_order(self, node: int) -> AppOrder:
         scenario = self._scenario
         return AppOrder(
             node=node,
-            clients=scenario.clients,
+            topology=scenario.topology,
             seed=scenario.seed,
             app_folder=str(scenario.app.folder),
             run_config=scenario.run_config,

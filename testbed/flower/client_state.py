@@ -2,11 +2,11 @@
 
 import os
 import tempfile
-import time
 from contextlib import suppress
 from pathlib import Path
 
 from flwr.app import ConfigRecord, Context
+from flwr.common import now
 
 from testbed.flower.private import get_flwr_home
 from testbed.message.state import ClientState
@@ -44,7 +44,7 @@ def _write(data: bytes) -> str:
     _folder().mkdir(parents=True, exist_ok=True)
     for file in _folder().iterdir():
         with suppress(FileNotFoundError):  # Nodes on one machine may share the folder.
-            if file.stat().st_mtime < time.time() - _FORGOTTEN_AFTER:
+            if file.stat().st_mtime < now().timestamp() - _FORGOTTEN_AFTER:
                 file.unlink()
     descriptor, path = tempfile.mkstemp(dir=_folder())
     with os.fdopen(descriptor, "wb") as out:

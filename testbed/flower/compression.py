@@ -1,16 +1,16 @@
 """The message layer's codecs in a stock Flower deployment: a client mod and a Grid wrapper."""
 
-import time
 from collections.abc import Iterable, Mapping
 from itertools import count
 from typing import Any
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
+from flwr.common import now
 from flwr.serverapp import Grid
 from pydantic import ValidationError
 
-from testbed.core.delivery import Delivery
+from testbed.core.delivery import Delivery, Send
 from testbed.core.errors import InputError
 from testbed.core.nodes import SERVER
 from testbed.core.seeds import derive_seed
@@ -19,8 +19,9 @@ from testbed.flower.client_state import keep, recall
 from testbed.flower.messages import kind_of
 from testbed.flower.parcels import Splitter, join, request_parcel, split
 from testbed.flower.private import ErrorCode, Run, make_message
-from testbed.message.endpoints import ClientEndpoint, ServerEndpoint
-from testbed.message.parcel import Dropped, Outgoing, Parcel
+from testbed.message.client import ClientEndpoint
+from testbed.message.parcel import Dropped, Parcel
+from testbed.message.server import ServerEndpoint
 from testbed.message.settings import MessageSettings
 
 _PARTS, _LABEL = "testbed.parts", "testbed.label"
@@ -40,17 +41,17 @@ class CompressionMod:
         endpoint = ClientEndpoint(self._settings)
         endpoint.state = recall(context)
         try:
-            parcel = endpoint.unpack(request).parcel
+            parcel = endpoint.unpack(request)
         except Dropped as cause:
-            outgoing = endpoint.refuse(cause)
+            send, _ = endpoint.refuse(request.message, cause)
         else:
             plain = make_message(message.metadata, join(parcel.header, parcel.records))
             reply = call_next(plain, context)
             if reply.has_error():
                 return reply
-            outgoing = endpoint.pack(request.message, Parcel(*split(reply.content)))
+            send, _ = endpoint.pack(request.message, Parcel(*split(reply.content)))
         keep(endpoint.state, context)
-        return Message(_wrap(outgoing, request.message, self._settings)[SERVER], reply_to=message)
+        return Message(_wrap(send, self._settings)[SERVER], reply_to=message)
 
 
 class CompressedGrid(Grid):
@@ -82,12 +83,12 @@ class CompressedGrid(Grid):
         return self._grid.get_nodes()
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        now = time.time()
-        self._close([key for key, (_, _, expiry) in self._pushed.items() if expiry < now])
+        sent = now().timestamp()
+        self._close([key for key, (_, _, expiry) in self._pushed.items() if expiry < sent])
         coded = self._encode(list(messages))
         ids = list(self._grid.push_messages([message for _, message in coded]))
         for message_id, (number, message) in zip(ids, coded, strict=False):
-            self._pushed[message_id] = number, _node_of(message), now + message.metadata.ttl
+            self._pushed[message_id] = number, _node_of(message), sent + message.metadata.ttl
         return ids
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
@@ -129,8 +130,8 @@ class CompressedGrid(Grid):
             kind = "train" if all(kind_of(each) == "train" for each in batch.values()) else "query"
             self._rounds += kind == "train"
             contents: dict[int, RecordDict] = {}
-            for outgoing in self._endpoint.pack(number, self._rounds, kind, parcels):
-                contents |= _wrap(outgoing, number, self._settings)
+            for send, _ in self._endpoint.pack(number, self._rounds, kind, parcels):
+                contents |= _wrap(send, self._settings)
             coded += [(number, make_message(batch[n].metadata, contents[n])) for n in batch]
         return coded
 
@@ -139,7 +140,7 @@ class CompressedGrid(Grid):
             return reply
         try:
             delivery = _unwrap(reply.content, reply.metadata.src_node_id, self._settings)
-            parcel = self._endpoint.unpack(delivery).parcel
+            parcel = self._endpoint.unpack(delivery)
         except Dropped as cause:
             error = Error(ErrorCode.REPLY_MESSAGE_UNAVAILABLE, str(cause))
             return make_message(reply.metadata, error=error)
@@ -177,9 +178,9 @@ def _as_array(data: bytes) -> Array:
     return Array("uint8", (len(data),), "testbed.bytes", data)
 
 
-def _wrap(outgoing: Outgoing, number: int, settings: MessageSettings) -> dict[int, RecordDict]:
-    label = {"message": number, "codec": _fingerprint(settings)}
-    shared = _as_array(b"".join(outgoing.payload.shared))
+def _wrap(send: Send, settings: MessageSettings) -> dict[int, RecordDict]:
+    label = {"message": send.message, "codec": _fingerprint(settings)}
+    shared = _as_array(b"".join(send.shared_pieces))
     return {
         recipient: RecordDict(
             {
@@ -187,7 +188,7 @@ def _wrap(outgoing: Outgoing, number: int, settings: MessageSettings) -> dict[in
                 _PARTS: ArrayRecord({"shared": shared, "own": _as_array(b"".join(own))}),
             }
         )
-        for recipient, own in outgoing.payload.own.items()
+        for recipient, own in send.own_pieces.items()
     }
 
 

@@ -2,146 +2,179 @@
 
 import heapq
 import math
+from abc import ABC, abstractmethod
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import count
 
 from flwr.app import Error, Message, RecordDict
 
-from testbed.core.channel import Channel
-from testbed.core.cpu import waited_for_cpu
 from testbed.core.events.learning import ReplyMissed
 from testbed.core.events.run import ClientLost
-from testbed.core.nodes import SERVER
 from testbed.core.units import format_seconds
-from testbed.flower.carrier import Carrier, Request
-from testbed.flower.contention import report_wait
-from testbed.flower.identity import client_of
-from testbed.flower.messages import Envelope, kind_of
+from testbed.flower.failures import FailurePolicy
+from testbed.flower.messages import Envelope, client_of, kind_of
 from testbed.flower.metrics import metrics_of
 from testbed.flower.private import ErrorCode, remove_content_from_message, set_message_id
 from testbed.flower.rounds import Rounds
-from testbed.flower.verdict import Verdict
 
 LONGEST_WAIT = 30 * 24 * 3600
 _TRACEBACK = "\n\nTraceback"
 """An error's reason is its cause, and may go on with this."""
 
 
+@dataclass(eq=False)
+class Request:
+    client: int
+    kind: str
+    envelope: Envelope
+    wait: float
+    """The seconds that it was given."""
+    deadline: float
+    stub: Message
+    """The message without its content, to address a reply from."""
+    content: RecordDict | None
+    """None once it has been sent."""
+    number: int = 0
+    """Given when it is sent."""
+    reply: Message | None = None
+    left_out: bool = False
+    """The link or the deadline cost it its reply, so it has an error of our own in its place."""
+
+
+class Backend(ABC):
+    """Takes requests to clients: over our message layer, or through a stock SuperLink."""
+
+    @abstractmethod
+    def send(self, requests: list[Request], contents: Mapping[int, RecordDict]) -> None:
+        """One request a client. They share their number, round, kind and deadline."""
+
+    @abstractmethod
+    def abandon(self, request: Request) -> None:
+        """Its reply is no longer wanted."""
+
+    @abstractmethod
+    def forget(self, client: int) -> None:
+        """The client has died, and with it all that it knew."""
+
+    def cancel(self, number: int) -> None:  # noqa: B027
+        """Nobody waits for anything of this number any more."""
+
+    def hurry(self) -> None:  # noqa: B027
+        """The app asks for replies now."""
+
+    def round_metrics(self, round: int) -> dict[str, float]:
+        return {}
+
+
 class Exchanges:
-    """Any thread may call it.
+    """Any thread may call it. For `find`, `replied` and `dropped`, it must hold the driver's lock.
 
     A client gets its next request when the last is settled, as a SuperNode does. So a short
     message cannot overtake a long one, and the link cannot change the order of a client's work.
     """
 
-    def __init__(self, carrier: Carrier, rounds: Rounds, clients: int, control: Channel) -> None:
+    def __init__(self, backend: Backend, rounds: Rounds, clients: int) -> None:
         self.clients = clients
         self.lost: dict[int, ClientLost] = {}
-        self.changed = rounds.changed
-        self._carrier = carrier
-        self._rounds = rounds
-        self._now = rounds.now
-        self._control = control
-        self._verdict = Verdict(rounds)
+        self._backend = backend
+        self.rounds = rounds
+        self._driver = rounds.driver
+        self._failures = FailurePolicy(rounds)
         self._failure: BaseException | None = None
         self._finished = False
         self._numbers, self._message_ids = count(1), count(1)
-        self._queues: list[deque[Request]] = [deque() for _ in range(clients)]
+        self._queues: dict[int, deque[Request]] = defaultdict(deque)
         self._open: dict[int, Request] = {}
         """By message id."""
         self._deadlines: list[tuple[float, int]] = []
         """A heap, with message ids. Those of settled requests leave it when they reach its top."""
-        self._waited_before_decoding = 0.0
         self._open_by_kind: Counter[str] = Counter()
         self._open_by_number: Counter[int] = Counter()
         self._unfinished: set[int] = set()
-
-    def present(self) -> list[int]:
-        return list(self._present())
 
     def idle(self) -> bool:
         return not self._open
 
     def send(self, messages: list[Message], timeout: float) -> list[Request]:
-        with self.changed:
+        with self._driver.lock:
             self._raise_failure()
-            now = self._now()
+            now = self._driver.now()
             requests = [self._enqueue(message, timeout, now) for message in messages]
             for request in requests:
                 if lost := self.lost.get(request.client):
                     self._miss(request, lost.cause, ErrorCode.NODE_UNAVAILABLE)
-            with self._rounds.working("coding"):
+            with self.rounds.working("coding"):
                 self._dispatch(request.client for request in requests)
             return requests
 
     def wait(self, requests: Iterable[Request]) -> None:
-        with self.changed:
+        with self._driver.lock:
             for request in requests:
                 while request.reply is None and not self._failure:
-                    if not self.changed.wait(self._next_deadline() - self._now()):
+                    if not self._driver.wait(self._next_deadline()):
                         self._expire()
             self._raise_failure()
 
     def poll(self) -> None:
-        with self.changed:
-            self._carrier.hurry()
+        with self._driver.lock:
+            self._backend.hurry()
             self._expire()
             self._raise_failure()
 
     def finish(self) -> None:
         """The app has returned."""
-        with self.changed:
+        with self._driver.lock:
             self._raise_failure()
-            self._rounds.finish()
+            self.rounds.finish()
             self._finished = True
             for request in list(self._open.values()):
                 self._give_up(request, "the app ended before the reply came")
-            self.fail(self._verdict.at_end())
+            self.fail(self._failures.at_end())
             self._raise_failure()
 
     def find(self, number: int, client: int) -> Request | None:
-        self._waited_before_decoding = waited_for_cpu()
+        """None for a request that is settled already."""
         queue = self._queues[client]
         return queue[0] if queue and queue[0].number == number else None
 
     def replied(self, request: Request, reply: Message) -> None:
-        since = self._waited_before_decoding
-        report_wait(self._control, SERVER, self._rounds.number, "coding", since)
         if reply.has_error():
             reason = reply.error.reason or f"error code {reply.error.code}"
             cause, mark, traceback = reason.partition(_TRACEBACK)
-            self._verdict.failed(request.kind, request.client, cause)
+            self._failures.failed(request.kind, request.client, cause)
             self._report_missed(request, cause, (mark + traceback).lstrip())
         else:
-            self._verdict.succeeded(request.kind)
+            self._failures.succeeded(request.kind)
         self._settle(request, reply)
         self._dispatch([request.client])
 
-    def spoiled(self, request: Request, cause: str) -> None:
+    def dropped(self, request: Request, cause: str) -> None:
+        """The link has lost a part of the request or of its reply for good."""
         request.left_out = True
         self._miss(request, cause, ErrorCode.REPLY_MESSAGE_UNAVAILABLE)
         self._dispatch([request.client])
 
     def lose(self, lost: ClientLost) -> None:
-        with self.changed:
+        with self._driver.lock:
             self.lost[lost.client] = lost
             for request in list(self._queues[lost.client]):
-                if not self._rounds.paused:  # Between rounds it is the scenario's own doing.
-                    self._verdict.failed(request.kind, lost.client, lost.cause)
+                if not self.rounds.paused:  # Between rounds it is the scenario's own doing.
+                    self._failures.failed(request.kind, lost.client, lost.cause)
                 self._give_up(request, lost.cause, ErrorCode.NODE_UNAVAILABLE)
-            self._carrier.forget(lost.client)
-            self._rounds.faults = True  # It may be started again before any round.
+            self._backend.forget(lost.client)
+            self.rounds.faults = True  # It may be started again before any round.
 
     def regain(self, client: int) -> None:
-        with self.changed:
+        with self._driver.lock:
             self.lost.pop(client, None)
 
     def fail(self, error: BaseException | None) -> None:
         """The first error is raised in the app's thread, at its next use of the grid."""
-        with self.changed:
+        with self._driver.lock:
             self._failure = self._failure or error
-            self.changed.notify_all()
+            self._driver.wake()
 
     def _present(self) -> Iterator[int]:
         return (client for client in range(self.clients) if client not in self.lost)
@@ -155,20 +188,19 @@ class Exchanges:
             message_id=metadata.message_id,
             message_type=metadata.message_type,
             group_id=metadata.group_id,
-            round=self._rounds.number,
-            turn=self._rounds.next_turn(client, metadata.message_type),
-            deadline=now + wait,
+            round=self.rounds.number,
+            turn=self.rounds.next_turn(client, metadata.message_type),
         )
         content = message.content
         if self._queues[client]:  # The app may change its records while this one waits.
             content = RecordDict({name: record.copy() for name, record in content.items()})
         stub = remove_content_from_message(message)
-        request = Request(client, kind_of(message), envelope, wait, stub, content)
+        request = Request(client, kind_of(message), envelope, wait, now + wait, stub, content)
         self._queues[client].append(request)
         self._open[message_id] = request
-        heapq.heappush(self._deadlines, (envelope.deadline, message_id))
+        heapq.heappush(self._deadlines, (request.deadline, message_id))
         self._open_by_kind[request.kind] += 1
-        self._rounds.opened(client, request.kind)
+        self.rounds.opened(client, request.kind)
         return request
 
     def _dispatch(self, clients: Iterable[int]) -> None:
@@ -179,16 +211,16 @@ class Exchanges:
             head = next(iter(self._queues[client]), None)
             if head and head.content is not None:
                 contents[client], head.content = head.content, None
-                batches[head.kind, head.envelope.deadline].append(head)
+                batches[head.kind, head.deadline].append(head)
         for requests in batches.values():
             number = next(self._numbers)
             for request in requests:
                 request.number = number
             self._open_by_number[number] = len(requests)
-            self._carrier.send(requests, contents)
+            self._backend.send(requests, contents)
 
     def _expire(self) -> None:
-        now, clients = self._now(), []
+        now, clients = self._driver.now(), []
         while self._next_deadline() <= now:
             request = self._open[heapq.heappop(self._deadlines)[1]]
             # Flower answers a message whose time to live ends before the app stops waiting.
@@ -213,7 +245,7 @@ class Exchanges:
         timed_out: bool = False,
     ) -> None:
         if request.number:
-            self._carrier.abandon(request)
+            self._backend.abandon(request)
             self._unfinished.add(request.number)
         self._miss(request, cause, code, timed_out)
 
@@ -225,7 +257,7 @@ class Exchanges:
         self, request: Request, cause: str, traceback: str = "", timed_out: bool = False
     ) -> None:
         which = (request.client, request.envelope.round, request.kind)
-        self._control.send(ReplyMissed(*which, cause, traceback, timed_out, self._finished))
+        self._driver.report(ReplyMissed(*which, cause, traceback, timed_out, self._finished))
 
     def _settle(self, request: Request, reply: Message) -> None:
         set_message_id(reply, f"{request.envelope.message_id}-reply")
@@ -233,13 +265,13 @@ class Exchanges:
         self._queues[request.client].remove(request)
         del self._open[int(request.envelope.message_id)]
         metrics = metrics_of(reply) if reply.has_content() else None
-        self._rounds.settled(request.client, request.kind, request.envelope.round, metrics)
+        self.rounds.settled(request.client, request.kind, request.envelope.round, metrics)
         if request.number:
             self._release(request.number)
         self._open_by_kind[request.kind] -= 1
         if not self._open_by_kind[request.kind]:
-            self.fail(self._verdict.after_exchange(request.kind, self._present()))
-        self.changed.notify_all()
+            self.fail(self._failures.after_exchange(request.kind, self._present()))
+        self._driver.wake()
 
     def _release(self, number: int) -> None:
         self._open_by_number[number] -= 1
@@ -247,7 +279,7 @@ class Exchanges:
             del self._open_by_number[number]
             if number in self._unfinished:
                 self._unfinished.remove(number)
-                self._carrier.cancel(number)
+                self._backend.cancel(number)
 
     def _raise_failure(self) -> None:
         if self._failure:

@@ -8,14 +8,20 @@ from flwr.app import ArrayRecord, Message, RecordDict
 from flwr.common import MessageTypeLegacy
 from flwr.serverapp import Grid
 
-from testbed.flower.carrier import Request
-from testbed.flower.exchanges import Exchanges
-from testbed.flower.identity import RUN_ID, client_of, node_id_of
-from testbed.flower.messages import group_of, kind_of, no_such_message
+from testbed.flower.exchanges import Exchanges, Request
+from testbed.flower.messages import (
+    RUN_ID,
+    client_of,
+    group_of,
+    kind_of,
+    no_such_message,
+    node_id_of,
+)
+from testbed.flower.metrics import WEIGHT, metrics_of
+from testbed.flower.parcels import Splitter, join
 from testbed.flower.private import NodeInfo, Run
 from testbed.flower.quorum import Quorum
-from testbed.flower.rounds import Rounds
-from testbed.flower.weighting import reweigh
+from testbed.message.parcel import Parcel
 from testbed.message.weighting import ArrivalWeighting
 
 
@@ -23,15 +29,11 @@ class LinkGrid(Grid):
     """Nodes and replies come in the order of the clients, so that a run repeats."""
 
     def __init__(
-        self,
-        exchanges: Exchanges,
-        rounds: Rounds,
-        round_timeout: float | None,
-        weighting: ArrivalWeighting | None,
+        self, exchanges: Exchanges, round_timeout: float | None, weighting: ArrivalWeighting | None
     ) -> None:
-        self.quorum = Quorum(exchanges, rounds)
+        self.quorum = Quorum(exchanges)
         self._exchanges = exchanges
-        self._rounds = rounds
+        self._rounds = exchanges.rounds
         self._round_timeout = round_timeout
         self._weighting = weighting
         self._run = Run.create_empty(RUN_ID)
@@ -92,7 +94,7 @@ class LinkGrid(Grid):
         requests = self._send(messages, timeout)
         self._exchanges.wait(requests)
         if self._weighting:
-            reweigh(self._weighting, messages, requests)
+            _reweigh(self._weighting, messages, requests)
         return requests
 
     def _addressed(self, messages: Iterable[Message]) -> list[Message]:
@@ -111,11 +113,27 @@ class LinkGrid(Grid):
         self.quorum.moved_on()
         limits = [limit for limit in (timeout, self._round_timeout) if limit is not None]
         training = [message for message in messages if kind_of(message) == "train"]
-        with self._rounds.changed:
+        with self._rounds.driver.lock:
             if messages and not self._rounds.announced:
                 self._rounds.saw_model(_model_in(messages[0]))
                 self._rounds.sending(bool(training), group_of(training or messages))
             return self._exchanges.send(messages, min(limits, default=math.inf))
+
+
+def _reweigh(weighting: ArrivalWeighting, messages: list[Message], settled: list[Request]) -> None:
+    """Weights the replies of a training exchange by their chance of arrival, in place."""
+    splitter = Splitter()
+    asked, replies = {}, {}
+    for message, request in zip(messages, settled, strict=True):
+        if request.kind == "train":
+            asked[request.client] = Parcel(*splitter.split(message.content))
+            if request.reply and request.reply.has_content():
+                replies[request.client] = request.reply
+    updates = {client: Parcel(*splitter.split(reply.content)) for client, reply in replies.items()}
+    metrics = {client: metrics_of(reply) for client, reply in replies.items()}
+    examples = {client: values[WEIGHT] for client, values in metrics.items() if WEIGHT in values}
+    for client, update in weighting.apply(asked, updates, examples).items():
+        replies[client].content = join(update.header, update.records)
 
 
 def _is_answered(request: Request) -> bool:

@@ -56,7 +56,7 @@ def _explain(error: BaseException, app: App, reference: str) -> str:
                 f"the app imports '{error.name}'{where}, which is not installed. Install it beside "
                 f"testbed: {sys.executable} -m pip install {_requirement(error.name, app)}"
             )
-    return f"importing it raised {type(error).__name__}: {error}{where}. Mend the app's code."
+    return f"importing it raised {type(error).__name__}: {error}{where}. Fix the app's code."
 
 
 def _requirement(module: str, app: App) -> str:

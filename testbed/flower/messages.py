@@ -1,16 +1,25 @@
-"""Flower's messages: their kinds, and what of their metadata crosses the link."""
+"""Flower's messages: their nodes' ids, their kinds, and what of their metadata crosses the link."""
 
 import re
-import time
 from collections.abc import Iterable
 
 import msgspec
-from flwr.app import ConfigRecord, Error, Message, Metadata, RecordDict
+from flwr.app import ConfigRecord, Context, Error, Message, Metadata, RecordDict
+from flwr.common import now
 
+from testbed.core.events.learning import AppOrder
 from testbed.core.nodes import SERVER
-from testbed.flower.identity import RUN_ID, node_id_of
-from testbed.flower.private import ErrorCode, make_message, secaggplus_constants
+from testbed.flower.private import (
+    SUPERLINK_NODE_ID,
+    ErrorCode,
+    make_message,
+    secaggplus_constants,
+    set_identity,
+)
 
+RUN_ID = 1
+FIRST_NODE_ID = 1000
+"""Client 3 is node 1003 in Flower's logs."""
 _ROUND_NUMBER = re.compile("[0-9]{1,7}")  # A longer number is an id or a time.
 
 
@@ -21,7 +30,28 @@ class Envelope(msgspec.Struct, frozen=True, array_like=True):
     round: int
     turn: int
     """How many messages of this type the client has had in this round."""
-    deadline: float
+
+
+def node_id_of(node: int) -> int:
+    return SUPERLINK_NODE_ID if node == SERVER else FIRST_NODE_ID + node
+
+
+def client_of(node_id: int) -> int:
+    return node_id - FIRST_NODE_ID
+
+
+def assume_identity(node: int) -> None:
+    """Makes this process the node that Flower stamps on new messages."""
+    set_identity(RUN_ID, node_id_of(node))
+
+
+def context_of(order: AppOrder) -> Context:
+    partition: dict[str, bool | int | float | str]
+    partition = {"partition-id": order.node, "num-partitions": order.topology.clients}
+    node_config = {} if order.node == SERVER else partition | order.node_config
+    return Context(
+        RUN_ID, node_id_of(order.node), {**node_config}, RecordDict(), dict(order.run_config)
+    )
 
 
 def group_of(messages: Iterable[Message]) -> int | None:
@@ -45,7 +75,7 @@ def kind_of(request: Message) -> str:
     return category if category in ("train", "evaluate") else "query"
 
 
-def request_from(content: RecordDict, envelope: Envelope, client: int) -> Message:
+def request_from(content: RecordDict, envelope: Envelope, client: int, ttl: float) -> Message:
     metadata = Metadata(
         run_id=RUN_ID,
         message_id=envelope.message_id,
@@ -53,8 +83,8 @@ def request_from(content: RecordDict, envelope: Envelope, client: int) -> Messag
         dst_node_id=node_id_of(client),
         reply_to_message_id="",
         group_id=envelope.group_id,
-        created_at=time.time(),
-        ttl=envelope.deadline - time.monotonic(),
+        created_at=now().timestamp(),
+        ttl=ttl,
         message_type=envelope.message_type,
     )
     return make_message(metadata, content)
@@ -70,7 +100,7 @@ def no_such_message(message_id: str) -> Message:
         dst_node_id=server,
         reply_to_message_id=message_id,
         group_id="",
-        created_at=time.time(),
+        created_at=now().timestamp(),
         ttl=0,
         message_type="system",
     )

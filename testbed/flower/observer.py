@@ -12,15 +12,15 @@ from flwr.server.strategy import Strategy as LegacyStrategy
 from flwr.server.workflow import DefaultWorkflow
 from flwr.serverapp.strategy import Result, Strategy
 
+from testbed.flower.hooks import Call, add_hooks
 from testbed.flower.private import recorddict_compat
 from testbed.flower.rounds import Rounds
-from testbed.flower.watching import Call, watch
 
 
 def observe(rounds: Rounds) -> None:
     """Holds for the rest of the process, and for classes that the app defines later."""
     current, legacy = _Current(rounds), _Legacy(rounds)
-    watch(
+    add_hooks(
         Strategy,
         at_every_level={"start"},  # An override may pass an `evaluate_fn` of its own to `super()`.
         start=current.start,
@@ -28,15 +28,15 @@ def observe(rounds: Rounds) -> None:
         aggregate_train=current.aggregate_train,
         aggregate_evaluate=current.aggregate_evaluate,
     )
-    watch(
+    add_hooks(
         LegacyStrategy,
         configure_fit=legacy.configure_fit,
         aggregate_fit=legacy.aggregate_fit,
         aggregate_evaluate=legacy.aggregate_evaluate,
         evaluate=legacy.evaluate,
     )
-    watch(Server, fit=legacy.run)
-    watch(DefaultWorkflow, __call__=legacy.run)
+    add_hooks(Server, fit=legacy.run)
+    add_hooks(DefaultWorkflow, __call__=legacy.run)
 
 
 def _round_in(call: Call) -> object:

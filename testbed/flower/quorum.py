@@ -2,7 +2,6 @@
 
 import random
 import threading
-import time
 from types import FrameType
 
 from flwr.serverapp import Grid
@@ -10,16 +9,15 @@ from flwr.serverapp import Grid
 from testbed.core.errors import RunError
 from testbed.flower import private
 from testbed.flower.exchanges import Exchanges
-from testbed.flower.rounds import Rounds
 
 PATIENCE_SECONDS = 5.0
 _POLLS_OF_A_LOOP = 3
 
 
 class Quorum:
-    def __init__(self, exchanges: Exchanges, rounds: Rounds) -> None:
+    def __init__(self, exchanges: Exchanges) -> None:
         self._exchanges = exchanges
-        self._rounds = rounds
+        self._rounds = exchanges.rounds
         self._polls: dict[tuple[str, int], tuple[int, float]] = {}
         """For each line that asks for the nodes: how often, and since when."""
 
@@ -36,7 +34,8 @@ class Quorum:
     def require(self, wanted: int) -> None:
         """Refuses more than the scenario has. While clients are down, the rest go on alone."""
         self.moved_on()
-        clients, present = self._exchanges.clients, len(self._exchanges.present())
+        clients = self._exchanges.clients
+        present = clients - len(self._exchanges.lost)
         if wanted > clients:
             raise RunError(
                 f"In round {self._rounds.number} the strategy waits for {wanted} clients, but the "
@@ -71,10 +70,10 @@ class Quorum:
         in_background = threading.current_thread() is not threading.main_thread()
         if in_flower or in_background or not self._exchanges.idle():
             return False
-        file, line = caller.f_code.co_filename, caller.f_lineno
-        count, since = self._polls.get((file, line), (0, time.monotonic()))
+        file, line, now = caller.f_code.co_filename, caller.f_lineno, self._rounds.driver.now()
+        count, since = self._polls.get((file, line), (0, now))
         self._polls[file, line] = (count + 1, since)
-        if count > _POLLS_OF_A_LOOP and time.monotonic() - since > PATIENCE_SECONDS:
+        if count > _POLLS_OF_A_LOOP and now - since > PATIENCE_SECONDS:
             raise RunError(
                 f"The app waits for more clients ({file}, line {line}), but the scenario has "
                 f"{self._exchanges.clients}. Raise `clients`, or lower the app's minimum."

@@ -1,7 +1,6 @@
 """Cuts the server's work into rounds, and reports each one."""
 
-import threading
-import time
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -10,8 +9,6 @@ from typing import Any
 
 from flwr.app import ArrayRecord
 
-from testbed.core.channel import Channel
-from testbed.core.cpu import waited_for_cpu
 from testbed.core.events.learning import (
     InitialMetrics,
     LateMetrics,
@@ -21,7 +18,7 @@ from testbed.core.events.learning import (
     StaleUpdate,
 )
 from testbed.core.nodes import SERVER
-from testbed.flower.contention import report_wait
+from testbed.flower.driver import ServerDriver
 from testbed.flower.metrics import MOST_NUMBERS, numbers_in, oversized, weighted_mean
 from testbed.flower.model import spoiled_array
 from testbed.flower.stopwatch import Activity, Stopwatch
@@ -57,14 +54,9 @@ class Rounds:
     """A strategy announces its rounds. Without one, the app's messages start them."""
 
     def __init__(
-        self,
-        control: Channel,
-        extra_metrics: Callable[[int], dict[str, float]],
-        now: Callable[[], float] = time.monotonic,
+        self, driver: ServerDriver, extra_metrics: Callable[[int], dict[str, float]]
     ) -> None:
-        self.now = now
-        self.changed = threading.Condition()
-        """Guards all of the server's state, and wakes those who wait for any of it."""
+        self.driver = driver
         self.number = 0
         self.paused = True
         """The experiment has its turn: it reads counters, and kills or starts clients."""
@@ -73,9 +65,8 @@ class Rounds:
         self.clients_train = True
         self.model: ArrayRecord | None = None
         self.model_is_current = True
-        self._control = control
         self._extra_metrics = extra_metrics
-        self._watch = Stopwatch(now)
+        self._watch = Stopwatch(driver.now)
         self._round: _Round | None = None
         self._prelude: _Round | None = None
         """The exchanges before round 1."""
@@ -85,28 +76,29 @@ class Rounds:
         self._noticed: set[str] = set()
 
     def proceed(self) -> None:
-        with self.changed:
+        with self.driver.lock:
             self.paused = False
-            self.changed.notify_all()
+            self.driver.wake()
 
     def await_turn(self) -> None:
-        with self.changed:
-            self.changed.wait_for(lambda: not self.paused)
+        with self.driver.lock:
+            while self.paused:
+                self.driver.wait(math.inf)
 
     def begin(self, label: object) -> None:
         """A strategy starts a round."""
-        with self.changed:
+        with self.driver.lock:
             if not self._round or label != self._round.label:
                 self._begin(_Round(label), self.number + 1)
 
     def end(self) -> None:
-        with self.changed:
+        with self.driver.lock:
             if not (ended := self._round):
                 return
             with self._during("pause"):
                 self._look_for_nan()
             lap, self._round = self._watch.split(), None
-            self._control.send(
+            self.driver.report(
                 RoundEnded(
                     round=self.number,
                     started_at=ended.started_at,
@@ -121,7 +113,7 @@ class Rounds:
 
     def finish(self) -> None:
         """The app has returned."""
-        with self.changed:
+        with self.driver.lock:
             if self._prelude and not self.number:
                 self._round, self.number = self._prelude, 1
                 self._round.reported = self._initial_metrics
@@ -154,7 +146,7 @@ class Rounds:
         if trains or not self.clients_train:
             self._follow(group)
         elif not self.number and not self._prelude:
-            self._prelude = _Round(started_at=self.now())
+            self._prelude = _Round(started_at=self.driver.now())
             self._watch.split()
 
     def opened(self, client: int, kind: str) -> None:
@@ -178,16 +170,16 @@ class Rounds:
             current.delivered += 1
             self.model_is_current = self.announced
             if round != self.number:
-                self._control.send(StaleUpdate(client, round))
+                self.driver.report(StaleUpdate(client, round))
 
     def report(self, prefix: str, values: Mapping[str, Any] | None) -> None:
         metrics = self._numbers_in(values, prefix)
-        with self.changed:
+        with self.driver.lock:
             if self._round:
                 self._round.reported |= metrics
             elif metrics and not self.number:
                 self._initial_metrics |= metrics
-                self._control.send(InitialMetrics(self._initial_metrics))
+                self.driver.report(InitialMetrics(self._initial_metrics))
 
     def log(self, values: Mapping[str, object]) -> None:
         """Takes `testbed.log`. After a strategy has returned, its last round is the current one."""
@@ -198,7 +190,7 @@ class Rounds:
             else:
                 metrics[name] = value
         if self.number and not self._round:
-            self._control.send(LateMetrics(self.number, self._numbers_in(metrics, "server.")))
+            self.driver.report(LateMetrics(self.number, self._numbers_in(metrics, "server.")))
         else:
             self.report("server.", metrics)
 
@@ -208,9 +200,9 @@ class Rounds:
     @contextmanager
     def working(self, part: str) -> Iterator[None]:
         """The server computes, and a busy machine may slow it."""
-        waited = waited_for_cpu()
+        begun = self.driver.begin_work()
         yield
-        report_wait(self._control, SERVER, self.number, part, waited)
+        self.driver.end_work(begun, SERVER, self.number, part)
 
     def saw_model(self, model: ArrayRecord | None) -> None:
         if model:
@@ -221,7 +213,7 @@ class Rounds:
         """Tells the user, the first time that the topic comes up."""
         if topic not in self._noticed:
             self._noticed.add(topic)
-            self._control.send(Notice(self.number, text))
+            self.driver.report(Notice(self.number, text))
 
     def _follow(self, group: int | None) -> None:
         """Starts the round that a `group_id` names, or with none, the next."""
@@ -246,22 +238,22 @@ class Rounds:
             self.number, self._round = number, starting  # A reply may come during the pause.
             self._turns.clear()
             self.paused = True
-            self._control.send(RoundStarting(number))
+            self.driver.report(RoundStarting(number))
             # Clients at work would not wait with the server, so it waits only if it must.
             if first or self.faults or not self._watch.open_requests:
                 self.await_turn()
         if first:
             self._watch.split()
-        starting.started_at = self.now() - self._watch.read().seconds
+        starting.started_at = self.driver.now() - self._watch.read().seconds
 
     @contextmanager
     def _during(self, activity: Activity) -> Iterator[None]:
-        with self.changed:
+        with self.driver.lock:
             self._watch.enter(activity)
         try:
             yield
         finally:
-            with self.changed:
+            with self.driver.lock:
                 self._watch.leave(activity)
 
     def _numbers_in(self, values: Mapping[str, Any] | None, prefix: str) -> dict[str, float]:

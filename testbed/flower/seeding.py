@@ -34,14 +34,16 @@ def _generators() -> list[_Generator]:
 
 
 class Seeder:
-    """Seeds one node. A generator that the app seeds as it is imported keeps the app's seed.
+    """Seeds a process. A generator that the app seeds as it is imported keeps the app's seed.
 
     A Flower deployment imports the ClientApp anew for each message, so such a generator starts
     each message from the state in which the import left it.
     """
 
     def __init__(self, seed: int, node: int, threads: int) -> None:
-        self._derive = partial(derive_seed, seed, "app", node)
+        self.node = node
+        """Whose numbers `reseed` gives."""
+        self._root = seed
         self._threads = threads
         self._app_states: dict[_Generator, object] = {}
         self._occasion: tuple[str | int, ...] = ()
@@ -70,7 +72,9 @@ class Seeder:
         if generator in self._app_states:
             getattr(generator.module, generator.set_state)(self._app_states[generator])
         else:
-            seed = self._derive(generator.module.__name__, *self._occasion)
+            seed = derive_seed(
+                self._root, "app", self.node, generator.module.__name__, *self._occasion
+            )
             getattr(generator.module, generator.seed)(seed % 2**32)  # NumPy takes no more.
 
     def _prepare_torch(self) -> None:

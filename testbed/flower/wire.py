@@ -1,12 +1,16 @@
-"""Requests and replies in the form that the message layer takes."""
+"""Requests and replies on their way to the message layer and the transport, and back."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import msgspec
 from flwr.app import Error, Message, RecordDict
 
-from testbed.flower.messages import Envelope, request_from
+from testbed.core.events.learning import MessageSent
+from testbed.flower.driver import Driver, TransportPort
+from testbed.flower.messages import Envelope
 from testbed.flower.parcels import Splitter, join, request_parcel, split
+from testbed.message.endpoint import Packed
 from testbed.message.parcel import Parcel
 
 
@@ -35,11 +39,10 @@ def requests_to_parcels(
     return parcels
 
 
-def parcel_to_request(parcel: Parcel, client: int) -> tuple[Message, Envelope]:
+def parcel_to_request(parcel: Parcel) -> tuple[RecordDict, Envelope]:
     header = _HEADER.decode(parcel.header)
     assert header.envelope
-    content = join(bytes(header.content), parcel.records)
-    return request_from(content, header.envelope, client), header.envelope
+    return join(bytes(header.content), parcel.records), header.envelope
 
 
 def reply_to_parcel(reply: Message) -> Parcel:
@@ -60,3 +63,32 @@ def parcel_to_reply(parcel: Parcel, request: Message) -> Message:
     if header.error:
         return Message(Error(*header.error), reply_to=request)
     return Message(join(bytes(header.content), parcel.records), reply_to=request)
+
+
+def transmit(
+    driver: Driver,
+    port: TransportPort,
+    packed: Packed,
+    client: int | None,
+    round: int,
+    kind: str,
+    deadline: float,
+    codec_seconds: float,
+) -> None:
+    """Hands over the reply of a `client`, or else requests, and tells the experiment."""
+    (send, raw_bytes), at = packed, driver.now()
+    port.send(replace(send, ttl=deadline - at))
+    for recipient, raw in raw_bytes.items():
+        driver.report(
+            MessageSent(
+                message=send.message,
+                client=recipient if client is None else client,
+                direction="downlink" if client is None else "uplink",
+                at=at,
+                round=round,
+                kind=kind,
+                raw_bytes=raw,
+                payload_bytes=send.size_for(recipient),
+                codec_seconds=codec_seconds,
+            )
+        )

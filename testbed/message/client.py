@@ -1,20 +1,23 @@
 """A client's end of the message layer."""
 
+from collections.abc import Callable
+
 from testbed.codec.base import Array, Arrays
-from testbed.core.delivery import Delivery, Payload
+from testbed.core.delivery import Delivery, Send
+from testbed.core.events import Event
 from testbed.core.nodes import SERVER
 from testbed.message import framing
 from testbed.message.coder import NO_REFERENCE, Reference
-from testbed.message.common import Endpoint, count_record, plain_blocks, raw_sizes
-from testbed.message.envelopes import Reply, Request
+from testbed.message.endpoint import Endpoint, Packed, count_record, plain_blocks, raw_sizes
 from testbed.message.erasures import Concealer
 from testbed.message.exact import is_lossless
 from testbed.message.feedback import payable
-from testbed.message.framing import Block, Frame, Mode
+from testbed.message.framing import Block, Mode
 from testbed.message.noise import add_noise
-from testbed.message.parcel import Dropped, Incoming, Outgoing, OutOfStep, Parcel
+from testbed.message.parcel import Dropped, OutOfStep, Parcel
 from testbed.message.prediction import identical, slot_of
 from testbed.message.settings import MessageSettings
+from testbed.message.side_info import ReplyInfo, RequestInfo
 from testbed.message.state import ClientState, Received
 from testbed.message.uplink import ReplyEncoder
 
@@ -25,72 +28,75 @@ class ClientEndpoint(Endpoint):
     Between the two, all that it knows is in `state`. So one endpoint can serve many clients.
     """
 
-    def __init__(self, settings: MessageSettings) -> None:
-        super().__init__(settings)
+    def __init__(
+        self, settings: MessageSettings, report: Callable[[Event], None] | None = None
+    ) -> None:
+        super().__init__(settings, report)
         self.state = ClientState()
         self._noiseless = settings.noise.exact_records("downlink")
-        self._request = Request()
+        self._request, self._peer = RequestInfo(), SERVER
         self._carried: list[int] = []
 
-    def unpack(self, delivery: Delivery) -> Incoming:
+    def unpack(self, delivery: Delivery) -> Parcel:
         """Raises Dropped if the request cannot be used. The reply is then `refuse`."""
-        frame = framing.read(delivery, Request, self._erasures)
-        request = self._request = frame.envelope
+        request, header, catch_ups, blocks = framing.read(delivery, RequestInfo, self._erasures)
+        self._request, self._peer = request, delivery.sender
         self.state.feedback.settle(delivery.message, request)
         if request.faded:
             raise Dropped("the downlink was in a deep fade")
         if self._plain:
-            records = {b.label.record: self._down.decode(b).values for b in frame.blocks}
-            return Incoming(Parcel(frame.header, records))
+            records = {b.label.record: self._down.decode(b).values for b in blocks}
+            return Parcel(header, records)
         concealer = Concealer(self._missing, self.state.arrivals)
         concealer.inspect(delivery)
         records = {
-            block.label.record: self._decode(block, frame, delivery.message, concealer)
-            for block in frame.blocks
+            block.label.record: self._decode(block, catch_ups, delivery.message, concealer)
+            for block in blocks
         }
-        self._carried = [block.label.number for block in frame.blocks]
+        self._carried = [block.label.number for block in blocks]
         self._drop_old_versions(delivery.message)
         given = add_noise(records, request.noise, self._noiseless) if request.noise else records
         if self._uplink.differences:
             records = given  # A residual takes the downlink's noise out of the update.
-        for block in frame.blocks:
+        for block in blocks:
             record, received = block.label.record, self.state.received[block.label.number]
             if ahead := self._look_ahead(block.label.number, given[record]):
                 records[record] = given[record] = ahead
             received.given = {} if records[record] is received.reference.arrays else records[record]
-        return Incoming(Parcel(frame.header, given))
+        return Parcel(header, given)
 
-    def pack(self, message: int, parcel: Parcel) -> Outgoing:
+    def pack(self, message: int, parcel: Parcel) -> Packed:
         blocks = plain = plain_blocks(parcel.records)
-        reply = Reply()
+        reply = ReplyInfo()
         if not self._plain:
             encoder = ReplyEncoder(self._up, self._uplink, self.state, self._request, self._carried)
             blocks = [encoder.encode(record, arrays) for record, arrays in parcel.records.items()]
             if encoder.carried:
                 self.state.feedback.propose(message, encoder.carried)
-                reply = Reply(feedback=True)
+                reply = ReplyInfo(feedback=True)
         counts = {b.label.record: count_record(p, [b]) for p, b in zip(plain, blocks, strict=True)}
-        payload = self._payload(Frame(reply, parcel.header, [], blocks))
-        return Outgoing(payload, raw_sizes({SERVER: parcel.header}, plain), counts)
+        self._count("uplink", counts)
+        raw_bytes = raw_sizes({self._peer: parcel.header}, plain)
+        return self._send(message, reply, parcel.header, blocks), raw_bytes
 
-    def refuse(self, cause: Dropped) -> Outgoing:
+    def refuse(self, message: int, cause: Dropped) -> Packed:
         """Tells the server, so that it need not wait for its time-out."""
-        reply = Reply(refusal=str(cause), out_of_step=isinstance(cause, OutOfStep))
-        payload = self._payload(Frame(reply, b"", [], []))
-        return Outgoing(payload, {SERVER: payload.size_for(SERVER)})
+        reply = ReplyInfo(refusal=str(cause), out_of_step=isinstance(cause, OutOfStep))
+        send = self._send(message, reply, b"", [])
+        return send, {self._peer: send.size_for(self._peer)}
 
-    def _payload(self, frame: Frame[Reply]) -> Payload:
-        shared = framing.write_shared(frame.blocks, self._erasures)
-        return Payload(shared, {SERVER: framing.write_own(frame, self._erasures)})
+    def _send(self, message: int, info: ReplyInfo, header: bytes, blocks: list[Block]) -> Send:
+        own = framing.write_own(info, header, [], blocks, self._erasures)
+        return Send(message, framing.write_shared(blocks, self._erasures), {self._peer: own})
 
     def _decode(
-        self, block: Block, frame: Frame[Request], message: int, concealer: Concealer
+        self, block: Block, catch_ups: list[Block], message: int, concealer: Concealer
     ) -> dict[str, Array]:
         label = block.label
         if self._erasures:
             reference, arrays = self._conceal(block, concealer)
         else:
-            missed = [each for each in frame.catch_ups if each.label.record == label.record]
+            missed = [each for each in catch_ups if each.label.record == label.record]
             reference = self._follow([*missed, block])
             arrays = reference.arrays
         model = label.mode == Mode.RESIDUAL or label.keep
@@ -174,3 +180,8 @@ class ClientEndpoint(Endpoint):
                 lossy = (name for name in errors if not is_lossless(arrays[name]))
                 return {**arrays, **{name: arrays[name] + errors[name] for name in lossy}}
         return None
+
+
+def preload(settings: str) -> None:
+    """Loads the codecs of settings written as JSON, once for all processes forked afterwards."""
+    ClientEndpoint(MessageSettings.model_validate_json(settings))

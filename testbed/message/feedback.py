@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from testbed.codec.base import Array, Arrays
-from testbed.message.envelopes import Request
 from testbed.message.exact import is_positive
 from testbed.message.prediction import counterparts, use_slots
+from testbed.message.side_info import RequestInfo
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Feedback:
     """While its fate is unknown, other replies leave `carried` alone, or they would pay twice."""
     carried_if_taken: dict[int, Carried] = field(default_factory=dict)
 
-    def settle(self, message: int, request: Request) -> None:
+    def settle(self, message: int, request: RequestInfo) -> None:
         reply = self.unsettled_reply
         if reply is None or reply > message or reply in request.open:
             return

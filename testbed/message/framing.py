@@ -1,6 +1,6 @@
-"""How a message lies in the two parts of a payload. Array data is never copied here.
+"""How a message lies in the two parts of a Send. Array data is never copied here.
 
-    own:     contents, the parcel's header, catch-up blocks
+    own:     contents with side information, the parcel's header, catch-up blocks
     shared:  the list of the message's blocks, then each block's head and body
 
 Over a transport that leaves erasures, the list and the heads move to the end of `own`, so that
@@ -84,19 +84,11 @@ class Block:
         return replace(self, head=[*self.head, *self.body], body=())
 
 
-@dataclass(frozen=True)
-class Frame(Generic[E]):
-    envelope: E
-    header: bytes
-    catch_ups: list[Block]
-    blocks: list[Block]
-
-
 _Entry = tuple[Label, int, int]  # With the sizes of its head and body.
 
 
 class _Contents(msgspec.Struct, Generic[E], array_like=True, omit_defaults=True):
-    envelope: E
+    info: E
     header_size: int
     catch_ups: list[_Entry] = []
     blocks: list[_Entry] = []
@@ -108,18 +100,25 @@ def write_shared(blocks: Sequence[Block], erasures: bool) -> list[Buffer]:
     return [_describe(_entries(blocks)), *_pieces(blocks)] if blocks else []
 
 
-def write_own(frame: Frame[E], erasures: bool) -> list[Buffer]:
-    blocks = frame.blocks if erasures else []
-    contents = _Contents(
-        frame.envelope, len(frame.header), _entries(frame.catch_ups), _entries(blocks)
-    )
+def write_own(
+    info: msgspec.Struct,
+    header: bytes,
+    catch_ups: Sequence[Block] = (),
+    blocks: Sequence[Block] = (),
+    erasures: bool = False,
+) -> list[Buffer]:
+    blocks = blocks if erasures else []
+    contents = _Contents(info, len(header), _entries(catch_ups), _entries(blocks))
     heads = [piece for block in blocks for piece in block.head]
-    return [_describe(contents), frame.header, *_pieces(frame.catch_ups), *heads]
+    return [_describe(contents), header, *_pieces(catch_ups), *heads]
 
 
-def read(delivery: Delivery, envelope: type[E], erasures: bool) -> Frame[E]:
+def read(
+    delivery: Delivery, info: type[E], erasures: bool
+) -> tuple[E, bytes, list[Block], list[Block]]:
+    """The side information, the header, the catch-up blocks and the message's blocks."""
     own, shared = _Reader(delivery.own), _Reader(delivery.shared)
-    contents = own.description(_Contents[envelope])  # type: ignore[valid-type]
+    contents = own.description(_Contents[info])  # type: ignore[valid-type]
     header = bytes(own.take(contents.header_size))
     catch_ups = [_read_block(entry, own, own) for entry in contents.catch_ups]
     if erasures:
@@ -127,7 +126,7 @@ def read(delivery: Delivery, envelope: type[E], erasures: bool) -> Frame[E]:
     else:
         entries = shared.description(list[_Entry]) if len(delivery.shared) else []
         blocks = [_read_block(entry, shared, shared) for entry in entries]
-    return Frame(contents.envelope, header, catch_ups, blocks)
+    return contents.info, header, catch_ups, blocks
 
 
 class _Reader:

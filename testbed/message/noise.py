@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
 
@@ -11,12 +11,14 @@ import numpy as np
 from testbed.codec.base import Array, Arrays
 from testbed.codec.layout import is_exact
 from testbed.core.events.message import RecordCounts
-from testbed.core.nodes import Direction
+from testbed.core.nodes import DIRECTIONS, Direction
 from testbed.core.seeds import derive_seed
-from testbed.message.envelopes import NoiseDraw
 from testbed.message.exact import is_positive, takes_noise
 from testbed.message.noise_settings import AwgnOptions
+from testbed.message.parcel import Dropped
 from testbed.message.prediction import counterparts
+from testbed.message.settings import MessageSettings
+from testbed.message.side_info import NoiseDraw
 
 
 def power_schedule(exponent: float, rounds: int) -> list[float]:
@@ -153,3 +155,54 @@ class NoisyChannel:
 
     def _snr(self, round_: int) -> float:
         return float(10 ** (self.options.snr / 10) * self._received_power(round_))
+
+
+class NoisyChannels:
+    """Both directions' noise, as the server applies it. Each record stands beside its origin."""
+
+    def __init__(self, settings: MessageSettings, seed: int) -> None:
+        self._channels = {
+            direction: NoisyChannel(
+                options, direction, settings.rounds, seed, settings.noise.exact_records(direction)
+            )
+            for direction in DIRECTIONS
+            if (options := settings.noise.towards(direction))
+        }
+        downlink = self._channels.get("downlink")
+        self.differential_downlink = bool(downlink and downlink.options.differential)
+
+    def draw_for_request(
+        self, changes: Mapping[str, tuple[Arrays, Arrays]], round_: int, clients: Iterable[int]
+    ) -> tuple[dict[int, NoiseDraw | None], dict[str, RecordCounts]]:
+        records = {record: arrays for record, (arrays, _) in changes.items()}
+        for each in self._channels.values():
+            each.calibrate(records)
+        channel, counts = self._reach("downlink", records)
+        if not channel:
+            return {}, counts
+        power = channel.signal_power(changes)
+        return {client: channel.draw(round_, client, power) for client in clients}, counts
+
+    def add_to_reply(
+        self, updates: Mapping[str, tuple[Arrays, Arrays]], round_: int, client: int
+    ) -> tuple[Mapping[str, Arrays], dict[str, RecordCounts]]:
+        records = {record: arrays for record, (arrays, _) in updates.items()}
+        channel, counts = self._reach("uplink", records)
+        if not channel:
+            return records, counts
+        draw = channel.draw(round_, client, channel.signal_power(updates))
+        if draw is None:
+            raise Dropped("the uplink was in a deep fade")
+        return add_noise(records, draw, channel.exact), counts
+
+    def close_round(self, round_: int) -> dict[str, float]:
+        closed = (channel.close_round(round_) for channel in self._channels.values())
+        return {name: value for metrics in closed for name, value in metrics.items()}
+
+    def _reach(
+        self, direction: Direction, records: Mapping[str, Arrays]
+    ) -> tuple[NoisyChannel | None, dict[str, RecordCounts]]:
+        """The channel is None unless some of the values get noise."""
+        channel = self._channels.get(direction)
+        counts = channel.reach(records) if channel else {}
+        return channel if any(each.noisy_values for each in counts.values()) else None, counts

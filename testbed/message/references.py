@@ -1,11 +1,13 @@
 """The references that clients are known to hold, within a bound on the server's memory."""
 
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from testbed.codec.base import Arrays
 from testbed.message.coder import Reference
 from testbed.message.framing import Block
+from testbed.message.prediction import use_slots
 
 # The bound, in times the largest message's arrays and in bytes. The least holds over both.
 MOST_MESSAGES, MOST_BYTES, LEAST_MESSAGES = 160, 2**30, 8
@@ -57,7 +59,26 @@ class ReferenceStore:
         """Those that are still here, under the same keys."""
         return {key: self._versions[n] for key, n in numbers.items() if n in self._versions}
 
-    def hold(self, version: Version) -> None:
+    def hold(
+        self, numbers: dict[int, int], versions: Mapping[int, Version], kept: Iterable[int]
+    ) -> None:
+        """Enters the versions in a client's `numbers`, by slot. The `kept` slots are never idle."""
+        before = Counter(numbers.values())
+        numbers |= {slot: version.number for slot, version in versions.items()}
+        use_slots(numbers, {*versions, *kept})
+        after = Counter(numbers.values())
+        for number in (before - after).elements():
+            self._remove_holder(number)
+        by_number = {version.number: version for version in versions.values()}
+        for number in (after - before).elements():
+            self._add_holder(by_number[number])
+
+    def release(self, numbers: dict[int, int]) -> None:
+        """Empties a client's `numbers`."""
+        while numbers:
+            self._remove_holder(numbers.popitem()[1])
+
+    def _add_holder(self, version: Version) -> None:
         self._holders[version.number] += 1
         if version.number not in self._versions:
             self._versions[version.number] = version
@@ -65,7 +86,7 @@ class ReferenceStore:
         while self.nbytes > self.limit:
             self._drop(next(iter(self._versions)))
 
-    def release(self, number: int) -> None:
+    def _remove_holder(self, number: int) -> None:
         self._holders[number] -= 1
         if not self._holders[number]:
             del self._holders[number]

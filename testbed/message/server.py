@@ -1,29 +1,29 @@
 """The server's end of the message layer."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
 from testbed.codec.base import Arrays, StreamError
-from testbed.core.delivery import Delivery, Payload
+from testbed.core.delivery import Delivery, Send
 from testbed.core.errors import InputError
+from testbed.core.events import Event
 from testbed.core.events.message import RecordCounts
-from testbed.core.nodes import DIRECTIONS
 from testbed.message import framing
 from testbed.message.coder import NO_REFERENCE, Reference
-from testbed.message.common import Endpoint, count_record, plain_blocks, raw_sizes
 from testbed.message.downlink import Downlink, Route
 from testbed.message.effects import Effects
-from testbed.message.envelopes import NoiseDraw, Reply, Request
+from testbed.message.endpoint import Endpoint, Packed, count_record, plain_blocks, raw_sizes
 from testbed.message.erasures import Concealer
-from testbed.message.framing import LAST_VALUE, Block, Frame, Label, Mode
-from testbed.message.noise import NoisyChannel, add_noise
-from testbed.message.parcel import Dropped, Incoming, Outgoing, OutOfStep, Parcel
+from testbed.message.framing import LAST_VALUE, Block, Label, Mode
+from testbed.message.noise import NoisyChannels
+from testbed.message.parcel import Dropped, OutOfStep, Parcel
 from testbed.message.prediction import slot_of, use_slots
 from testbed.message.references import ReferenceStore, Version, bytes_of
 from testbed.message.residual import clip
 from testbed.message.settings import MessageSettings
+from testbed.message.side_info import NoiseDraw, ReplyInfo, RequestInfo
 
 _NEARLY_ALL = 0.75  # Of the clients. An exchange with so many keeps them on one stream.
 
@@ -62,8 +62,10 @@ class _Client:
 
 
 class ServerEndpoint(Endpoint):
-    def __init__(self, settings: MessageSettings, seed: int) -> None:
-        super().__init__(settings)
+    def __init__(
+        self, settings: MessageSettings, seed: int, report: Callable[[Event], None] | None = None
+    ) -> None:
+        super().__init__(settings, report)
         self.references = ReferenceStore()
         self._numbers, self._effects = count(1), Effects()
         self._router = Downlink(
@@ -72,58 +74,52 @@ class ServerEndpoint(Endpoint):
         self._models: dict[int, None] = {}
         """The first request's slots, and those that replies refer to. No others push them out."""
         self._clients: defaultdict[int, _Client] = defaultdict(_Client)
-        self._noise = {
-            direction: NoisyChannel(
-                options, direction, settings.rounds, seed, settings.noise.exact_records(direction)
-            )
-            for direction in DIRECTIONS
-            if (options := settings.noise.towards(direction))
-        }
+        self.noise = NoisyChannels(settings, seed)
 
     def pack(
         self, message: int, round_: int, kind: str, parcels: Mapping[int, Parcel]
-    ) -> list[Outgoing]:
+    ) -> list[Packed]:
         """A send for each group of clients that get the very same blocks."""
-        if kind == "train":
-            self._refuse_sampling_if_differential(parcels)
+        if kind == "train" and self.noise.differential_downlink:
+            self._refuse_sampling(parcels)
         known = len(self._clients) + sum(client not in self._clients for client in parcels)
         exchange = _Exchange(message, round_, kind, len(parcels) >= _NEARLY_ALL * known)
         pack = self._pack_plain if self._plain else self._pack_coded
         return [send for group in _group_by_arrays(parcels) for send in pack(exchange, group)]
 
-    def unpack(self, delivery: Delivery) -> Incoming:
+    def unpack(self, delivery: Delivery) -> Parcel:
         """Raises Dropped if the reply is lost after all."""
         client = self._clients[delivery.sender]
         request = client.open.pop(delivery.message, None)
         if request is None:
             raise Dropped("the server no longer waits for this reply")
-        frame = framing.read(delivery, Reply, self._erasures)
-        if frame.envelope.out_of_step:
+        reply, header, _, blocks = framing.read(delivery, ReplyInfo, self._erasures)
+        if reply.out_of_step:
             self._release(client)
-            raise OutOfStep(frame.envelope.refusal)
-        if frame.envelope.refusal:
-            raise Dropped(f"the request was lost: {frame.envelope.refusal}")
-        referred = {block.label.reference for block in frame.blocks}
+            raise OutOfStep(reply.refusal)
+        if reply.refusal:
+            raise Dropped(f"the request was lost: {reply.refusal}")
+        referred = {block.label.reference for block in blocks}
         numbers = client.holds | {slot: each.number for slot, each in request.versions.items()}
         if models := [slot for slot, number in numbers.items() if number in referred]:
             self._models |= dict.fromkeys(models)
             use_slots(self._models, models)
-        self._hold(client.holds, request.versions)
+        self.references.hold(client.holds, request.versions, self._models)
         concealer = Concealer(self._missing, client.arrivals)
         concealer.inspect(delivery)
 
         try:
-            updates = {b.label.record: self._decode(b, request, concealer) for b in frame.blocks}
+            updates = {b.label.record: self._decode(b, request, concealer) for b in blocks}
         except StreamError as error:
-            if all(block.label.reference != LAST_VALUE for block in frame.blocks):
+            if all(block.label.reference != LAST_VALUE for block in blocks):
                 raise
             self._release(client)
             raise OutOfStep("the client holds another last value than the server") from error
         records = {record: arrays for record, (arrays, _) in updates.items()}
-        noisy, counts = self._add_noise(updates, request.round, delivery.sender)
-        if frame.envelope.feedback:
+        noisy, counts = self.noise.add_to_reply(updates, request.round, delivery.sender)
+        if reply.feedback:
             client.taken = delivery.message
-            kept = {b.label.record: records[b.label.record] for b in frame.blocks if b.label.keep}
+            kept = {b.label.record: records[b.label.record] for b in blocks if b.label.keep}
             self._keep_last_values(client, kept, request.round)
         if not self._plain:
             replied = {slot_of(record, arrays): arrays for record, arrays in noisy.items()}
@@ -131,7 +127,8 @@ class ServerEndpoint(Endpoint):
                 s: request.origins[version.number][0] for s, version in request.versions.items()
             }
             self._effects.add_reply(replied, sent)
-        return Incoming(Parcel(frame.header, noisy), counts)
+        self._count("uplink", counts)
+        return Parcel(header, noisy)
 
     def abandon(self, message: int, client: int) -> None:
         """The server has stopped waiting for this reply."""
@@ -141,20 +138,17 @@ class ServerEndpoint(Endpoint):
         """The client has died. If it comes back, it holds nothing."""
         self._release(self._clients.pop(client, _Client()))
 
-    def round_metrics(self, round_: int) -> dict[str, float]:
-        closed = (channel.close_round(round_) for channel in self._noise.values())
-        return {name: value for metrics in closed for name, value in metrics.items()}
-
-    def _pack_plain(self, exchange: _Exchange, parcels: Mapping[int, Parcel]) -> Iterator[Outgoing]:
+    def _pack_plain(self, exchange: _Exchange, parcels: Mapping[int, Parcel]) -> Iterator[Packed]:
         blocks, own = plain_blocks(next(iter(parcels.values())).records), {}
         for client, parcel in parcels.items():
             self._clients[client].open[exchange.message] = _OpenRequest(exchange.round)
-            own[client] = framing.write_own(Frame(Request(), parcel.header, [], blocks), False)
-        payload = Payload(framing.write_shared(blocks, False), own)
+            own[client] = framing.write_own(RequestInfo(), parcel.header)
+        send = Send(exchange.message, framing.write_shared(blocks, False), own)
         counts = {b.label.record: count_record(b, [b], len(parcels)) for b in blocks}
-        yield Outgoing(payload, {client: payload.size_for(client) for client in own}, counts)
+        self._count("downlink", counts)
+        yield send, {client: send.size_for(client) for client in own}
 
-    def _pack_coded(self, exchange: _Exchange, parcels: Mapping[int, Parcel]) -> Iterator[Outgoing]:
+    def _pack_coded(self, exchange: _Exchange, parcels: Mapping[int, Parcel]) -> Iterator[Packed]:
         records = next(iter(parcels.values())).records
         slots = {record: slot_of(record, arrays) for record, arrays in records.items()}
         self._models = self._models or dict.fromkeys(slots.values())
@@ -169,7 +163,8 @@ class ServerEndpoint(Endpoint):
             else self._router.route(slot, held, exchange.round, exchange.in_step)
             for record, slot in slots.items()
         }
-        draws, noise_counts = self._draw_noise(exchange.round, parcels, slots)
+        changes = {r: (records[r], self._router.sources[slots[r]].previous) for r in records}
+        draws, noise_counts = self.noise.draw_for_request(changes, exchange.round, parcels)
         plain = plain_blocks(records)
 
         streams: defaultdict[tuple[bool, tuple[Label, ...]], list[int]] = defaultdict(list)
@@ -187,14 +182,15 @@ class ServerEndpoint(Endpoint):
                     exchange, client, parcels[client], slots, mine, held[client], draws
                 )
                 missed = [b.named(r) for r, route in mine.items() for b in route.blocks[:-1]]
-                frame = Frame(request, parcels[client].header, missed, blocks)
-                own[client] = framing.write_own(frame, self._erasures)
+                header = parcels[client].header
+                own[client] = framing.write_own(request, header, missed, blocks, self._erasures)
                 for record, raw in zip(records, plain, strict=True):
                     counts[record].add(count_record(raw, mine[record].blocks))
-                    if noise_counts and draws.get(client, True):
+                    if noise_counts and (client not in draws or draws[client]):
                         counts[record].add(noise_counts[record])
-            payload = Payload(framing.write_shared(blocks, self._erasures), own)
-            yield Outgoing(payload, raw_sizes({c: parcels[c].header for c in own}, plain), counts)
+            self._count("downlink", counts)
+            send = Send(exchange.message, framing.write_shared(blocks, self._erasures), own)
+            yield send, raw_sizes({c: parcels[c].header for c in own}, plain)
 
     def _open(
         self,
@@ -205,7 +201,7 @@ class ServerEndpoint(Endpoint):
         routes: Mapping[str, Route],
         held: Mapping[int, Version],
         draws: Mapping[int, NoiseDraw | None],
-    ) -> Request:
+    ) -> RequestInfo:
         client = self._clients[number]
         versions = {slots[record]: route.version for record, route in routes.items()}
         # In split learning, the trained model answers a later request than brought it.
@@ -218,7 +214,7 @@ class ServerEndpoint(Endpoint):
         pinned.update(v.number for other in client.open.values() for v in other.versions.values())
         last_values = self.references.find(client.last_values)
         looks_ahead = exchange.kind == "train" and self._uplink.error_accumulation == "before"
-        request = Request(
+        request = RequestInfo(
             references=list(origins),
             pinned=sorted(pinned - origins.keys()),
             last_values=list(last_values),
@@ -269,56 +265,13 @@ class ServerEndpoint(Endpoint):
             slot_of(record, arrays): Version(next(self._numbers), Reference(dict(arrays)), round_)
             for record, arrays in records.items()
         }
-        self._hold(client.last_values, versions)
-
-    def _hold(self, numbers: dict[int, int], versions: Mapping[int, Version]) -> None:
-        before = Counter(numbers.values())
-        for slot, version in versions.items():
-            numbers[slot] = version.number
-        use_slots(numbers, {*versions, *self._models})
-        after = Counter(numbers.values())
-        for number in (before - after).elements():
-            self.references.release(number)
-        by_number = {version.number: version for version in versions.values()}
-        for number in (after - before).elements():
-            self.references.hold(by_number[number])
+        self.references.hold(client.last_values, versions, self._models)
 
     def _release(self, client: _Client) -> None:
-        for numbers in client.holds, client.last_values:
-            while numbers:
-                self.references.release(numbers.popitem()[1])
+        self.references.release(client.holds)
+        self.references.release(client.last_values)
 
-    def _draw_noise(
-        self, round_: int, parcels: Mapping[int, Parcel], slots: Mapping[str, int]
-    ) -> tuple[dict[int, NoiseDraw | None], dict[str, RecordCounts]]:
-        records = next(iter(parcels.values())).records
-        for each in self._noise.values():
-            each.calibrate(records)
-        channel = self._noise.get("downlink")
-        counts = channel.reach(records) if channel else {}
-        if not (channel and any(each.noisy_values for each in counts.values())):
-            return {}, counts
-        sources = self._router.sources
-        power = channel.signal_power({r: (records[r], sources[slots[r]].previous) for r in records})
-        return {client: channel.draw(round_, client, power) for client in parcels}, counts
-
-    def _add_noise(
-        self, updates: Mapping[str, tuple[Arrays, Arrays]], round_: int, client: int
-    ) -> tuple[Mapping[str, Arrays], dict[str, RecordCounts]]:
-        records = {record: arrays for record, (arrays, _) in updates.items()}
-        channel = self._noise.get("uplink")
-        counts = channel.reach(records) if channel else {}
-        if not (channel and any(each.noisy_values for each in counts.values())):
-            return records, counts
-        draw = channel.draw(round_, client, channel.signal_power(updates))
-        if draw is None:
-            raise Dropped("the uplink was in a deep fade")
-        return add_noise(records, draw, channel.exact), counts
-
-    def _refuse_sampling_if_differential(self, parcels: Mapping[int, Parcel]) -> None:
-        channel = self._noise.get("downlink")
-        if not (channel and channel.options.differential):
-            return
+    def _refuse_sampling(self, parcels: Mapping[int, Parcel]) -> None:
         for client, known in self._clients.items():
             if known.holds and client not in parcels:
                 raise InputError(

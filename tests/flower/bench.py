@@ -5,8 +5,8 @@ import time
 from flwr.app import Error, Message, RecordDict
 
 from testbed.core.events.learning import RoundStarting
-from testbed.flower.carrier import Carrier
-from testbed.flower.exchanges import Exchanges
+from testbed.driver.real.app import AppDriver
+from testbed.flower.exchanges import Backend, Exchanges
 from testbed.flower.grid import LinkGrid
 from testbed.flower.private import set_identity
 from testbed.flower.rounds import Rounds
@@ -14,14 +14,16 @@ from testbed.flower.rounds import Rounds
 A, B, C = 1000, 1001, 1002
 
 
-class Bench(Carrier):
+class Bench(Backend):
     def __init__(self, now=time.monotonic):
         set_identity(1, 1)
         self.events, self.sent, self.cancelled = [], [], []
         self.control = type("Control", (), {"send": lambda _, event: self.hear(event)})()
-        self.rounds = Rounds(self.control, self.round_metrics, now)
-        self.exchanges = Exchanges(self, self.rounds, 3, self.control)
-        self.grid = LinkGrid(self.exchanges, self.rounds, None, None)
+        self.driver = AppDriver(self.control)
+        self.driver.now = now
+        self.rounds = Rounds(self.driver, self.round_metrics)
+        self.exchanges = Exchanges(self, self.rounds, 3)
+        self.grid = LinkGrid(self.exchanges, None, None)
         self.rounds.proceed()
 
     def hear(self, event):
@@ -39,7 +41,7 @@ class Bench(Carrier):
     def cancel(self, number):
         self.cancelled.append(number)
 
-    between_rounds = listen = abandon = forget = lambda *_: None
+    between_rounds = abandon = forget = lambda *_: None
 
     def push(self, *nodes, kind="train", ttl=None, content=None, group=""):
         messages = [
@@ -50,5 +52,5 @@ class Bench(Carrier):
     def answer(self, error=None):
         request, _ = self.sent.pop(0)
         reply = Message(Error(2, error) if error else RecordDict(), reply_to=request.stub)
-        with self.exchanges.changed:
+        with self.driver.lock:
             self.exchanges.replied(request, reply)

@@ -11,6 +11,7 @@ from flwr.serverapp import ServerApp
 from testbed.core.errors import InputError
 from testbed.flower.loading import load
 from testbed.flower.preload import libraries_of
+from testbed.flower.private import load_app
 from testbed.flower.seeding import Seeder
 from tests.support import run_testbed
 
@@ -33,6 +34,8 @@ def write_app(tmp_path, monkeypatch):
         return tmp_path
 
     monkeypatch.setattr(sys, "path", list(sys.path))
+    # Flower 1.30 would take the last folder out of a path that has been restored since.
+    monkeypatch.setitem(load_app.__globals__, "_current_sys_path", None)
     yield write
     for name in [name for name in sys.modules if name.startswith("my_job")]:
         del sys.modules[name]

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 from flwr.common import Parameters, ndarrays_to_parameters
-from flwr.compat.common.recorddict_compat import parameters_to_arrayrecord
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -14,7 +13,9 @@ from safetensors.numpy import load_file
 
 from testbed.flower.model import save, sha256_of
 from testbed.flower.parcels import Splitter, join, split
+from testbed.flower.private import recorddict_compat
 
+parameters_to_arrayrecord = recorddict_compat.parameters_to_arrayrecord
 ARRAYS = arrays.arrays(
     arrays.scalar_dtypes() | arrays.unicode_string_dtypes(),
     arrays.array_shapes(min_dims=0, min_side=0, max_side=3),

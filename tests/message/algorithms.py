@@ -128,7 +128,7 @@ def federate(cell, algorithm, rounds, faults=False, rename=str, order=list):
             if faults and rng.random() < 0.1:
                 cell.server.abandon(reply.message, client)
             else:
-                replies.append(unwrap(cell.server.unpack(reply).parcel.records))
+                replies.append(unwrap(cell.server.unpack(reply).records))
         if replies:
             mean = {name: np.mean([each[name] for each in replies], axis=0) for name in replies[0]}
             algorithm.aggregate(mean)

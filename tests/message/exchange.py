@@ -4,16 +4,17 @@ import numpy as np
 
 from testbed.core.delivery import Delivery
 from testbed.core.nodes import SERVER
-from testbed.message.endpoints import ClientEndpoint, ServerEndpoint
+from testbed.message.client import ClientEndpoint
 from testbed.message.parcel import Dropped, Parcel
+from testbed.message.server import ServerEndpoint
 from testbed.message.settings import MessageSettings
 from testbed.message.state import ClientState
 
 PACKET = 1400
 
 
-def deliver(payload, message, sender, recipient, loss=0.0, rng=None):
-    shared, own = b"".join(payload.shared), b"".join(payload.own[recipient])
+def deliver(send, sender, recipient, loss=0.0, rng=None):
+    message, shared, own = send.message, bytes(send.shared), bytes(send.own[recipient])
     if not loss:
         return Delivery(message, sender, shared, own)
     starts = [start for start in range(0, len(shared), PACKET) if rng.random() >= loss]
@@ -43,24 +44,22 @@ class Cell:
             c: Parcel(b"ask", records(c) if callable(records) else records, **asked) for c in to
         }
         deliveries = {}
-        for outgoing in self.server.pack(self.message, self.round, kind, parcels):
-            for client in outgoing.payload.own:
-                self._count("downlink", outgoing, client)
-                deliveries[client] = deliver(
-                    outgoing.payload, self.message, SERVER, client, loss, self.rng
-                )
+        for send, raw_bytes in self.server.pack(self.message, self.round, kind, parcels):
+            for client in send.own_pieces:
+                self._count("downlink", send, raw_bytes, client)
+                deliveries[client] = deliver(send, SERVER, client, loss, self.rng)
         return deliveries
 
     def answer(self, client, delivery, work, loss=0.0):
         """The delivery of the reply that `work` makes of the request's records."""
         endpoint = self.clients[client]
         try:
-            given = endpoint.unpack(delivery).parcel.records
-            outgoing = endpoint.pack(delivery.message, Parcel(b"answer", work(given)))
+            given = endpoint.unpack(delivery).records
+            send, raw_bytes = endpoint.pack(delivery.message, Parcel(b"answer", work(given)))
         except Dropped as cause:
-            outgoing = endpoint.refuse(cause)
-        self._count("uplink", outgoing, SERVER)
-        return deliver(outgoing.payload, delivery.message, client, SERVER, loss, self.rng)
+            send, raw_bytes = endpoint.refuse(delivery.message, cause)
+        self._count("uplink", send, raw_bytes, SERVER)
+        return deliver(send, client, SERVER, loss, self.rng)
 
     def exchange(self, records, work, client=0, down_loss=0.0, up_loss=0.0, **asked):
         """What the client's app was given, and what the server got back."""
@@ -73,7 +72,7 @@ class Cell:
         reply = self.answer(
             client, self.send(records, [client], down_loss, **asked)[client], watched, up_loss
         )
-        got = self.server.unpack(reply).parcel.records
+        got = self.server.unpack(reply).records
         return seen[0], got
 
     def restart(self, client):
@@ -85,9 +84,8 @@ class Cell:
         raw, payload = np.sum([size[1:] for size in self.sizes if size[0] == direction], axis=0)
         return payload / raw
 
-    def _count(self, direction, outgoing, recipient):
-        size = outgoing.payload.size_for(recipient)
-        self.sizes.append((direction, outgoing.raw_bytes[recipient], size))
+    def _count(self, direction, send, raw_bytes, recipient):
+        self.sizes.append((direction, raw_bytes[recipient], send.size_for(recipient)))
 
 
 def echo(records):

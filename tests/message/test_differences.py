@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from testbed.message.endpoints import ClientEndpoint
+from testbed.message.client import ClientEndpoint
 from testbed.message.parcel import OutOfStep
 from testbed.message.state import ClientState
 from tests.message.coarse import NAME as COARSE
@@ -70,7 +70,7 @@ class Federation(RuleBasedStateMachine):
             return
         self.waiting.remove(key)
         try:
-            got = self.cell.server.unpack(reply).parcel.records["arrays"]["0"]
+            got = self.cell.server.unpack(reply).records["arrays"]["0"]
         except OutOfStep:
             assert key in self.may_be_out_of_step
             return
@@ -122,7 +122,7 @@ def test_the_server_gets_the_sum_of_the_updates_that_it_used(fates, differences,
         if fate != "request lost":
             reply = cell.answer(client, request, adding(update))
         if fate == "used":
-            unpaid += update - (cell.server.unpack(reply).parcel.records["arrays"]["0"] - weights)
+            unpaid += update - (cell.server.unpack(reply).records["arrays"]["0"] - weights)
         cell.server.abandon(request.message, client)
     # Half a step of one message, however many there were.
     assert np.abs(unpaid).max() < (0.65 * STEP if differences else 0.65)
@@ -143,7 +143,7 @@ def test_training_can_start_from_the_error_while_evaluation_sees_the_model():
     merged = cell.exchange(model(weights), adding(update))[1]["arrays"]["0"]
     for kind, wanted in ("evaluate", merged), ("train", weights + update):
         request = cell.send(model(merged), kind=kind)[0]
-        got = cell.clients[0].unpack(request).parcel.records["arrays"]["0"]
+        got = cell.clients[0].unpack(request).records["arrays"]["0"]
         np.testing.assert_allclose(got, wanted, atol=1e-6)
 
 
@@ -154,7 +154,7 @@ def test_an_error_is_not_paid_twice_by_replies_that_overlap(timing):
     first = cell.exchange(model(weights), adding(update))[1]["arrays"]["0"] - weights
     requests = [cell.send(model(weights))[0] for _ in range(3)]
     replies = [cell.answer(0, request, echo) for request in requests]
-    paid = sum(cell.server.unpack(r).parcel.records["arrays"]["0"] - weights for r in replies)
+    paid = sum(cell.server.unpack(r).records["arrays"]["0"] - weights for r in replies)
     assert error(paid, update - first) < 0.15
 
 

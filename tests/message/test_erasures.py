@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from testbed.message.endpoints import ClientEndpoint
+from testbed.message.client import ClientEndpoint
 from testbed.message.parcel import Dropped, Parcel
 from testbed.message.weighting import ArrivalWeighting
 from tests.message.exchange import Cell, echo, normal
@@ -89,7 +89,7 @@ def test_a_restarted_client_gets_the_whole_model_while_others_get_holes():
     cell.clients[1] = ClientEndpoint(cell.settings)
     cell.server.forget(1)
     requests = cell.send({"a": {"w": weights + 1}}, loss=0.5)
-    got = [cell.clients[c].unpack(requests[c]).parcel.records["a"]["w"] for c in (0, 1)]
+    got = [cell.clients[c].unpack(requests[c]).records["a"]["w"] for c in (0, 1)]
     assert [np.array_equal(each, weights + 1) for each in got] == [False, True]
 
 

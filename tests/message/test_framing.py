@@ -69,11 +69,11 @@ def test_a_codec_keeps_the_layout_and_what_is_not_finite(messages):
 def test_large_arrays_are_not_copied():
     cell, weights = Cell(clients=3), normal(0, 10**5)
     parcels = {client: Parcel(b"", {"a": {"w": weights}}) for client in range(3)}
-    (outgoing,) = cell.server.pack(1, 1, "train", parcels)
-    assert np.shares_memory(np.frombuffer(outgoing.payload.shared[-1], np.uint8), weights)
-    shared = b"".join(outgoing.payload.shared)
-    delivery = Delivery(1, SERVER, shared, b"".join(outgoing.payload.own[2]))
-    got = cell.clients[2].unpack(delivery).parcel.records["a"]["w"]
+    ((send, _),) = cell.server.pack(1, 1, "train", parcels)
+    assert np.shares_memory(np.frombuffer(send.shared_pieces[-1], np.uint8), weights)
+    shared = b"".join(send.shared_pieces)
+    delivery = Delivery(1, SERVER, shared, b"".join(send.own_pieces[2]))
+    got = cell.clients[2].unpack(delivery).records["a"]["w"]
     assert np.shares_memory(got, np.frombuffer(shared, np.uint8))
 
 

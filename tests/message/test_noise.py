@@ -40,7 +40,7 @@ def test_noise_has_the_variance_of_its_round_whatever_the_message_holds(power, e
         for noise in noises(cell, WEIGHTS * cell.round):
             assert noise.var() == pytest.approx(wanted, rel=WITHIN)
             assert abs(noise.mean()) < 4 * math.sqrt(wanted / SIZE)
-        metrics = cell.server.round_metrics(cell.round)
+        metrics = cell.server.noise.close_round(cell.round)
         assert metrics["noise.downlink.power"] == pytest.approx(wanted)
         assert metrics["noise.uplink.reference_power"] == pytest.approx(POWER)
         assert metrics["noise.uplink.snr_db"] == pytest.approx(10 * math.log10(POWER / wanted))
@@ -82,7 +82,7 @@ def test_a_differential_downlink_follows_the_step_and_needs_every_client():
     step = normal(1, SIZE, scale=0.1)
     for weights, power in (WEIGHTS, POWER), (WEIGHTS + step, step.var()):
         for client, request in cell.send({"a": {"w": weights}}).items():
-            back = cell.server.unpack(cell.answer(client, request, echo)).parcel.records["a"]["w"]
+            back = cell.server.unpack(cell.answer(client, request, echo)).records["a"]["w"]
             assert (back - weights).var() == pytest.approx(power / 100, rel=WITHIN)
     with pytest.raises(InputError, match="client 1 sits out"):
         cell.send({"a": {"w": WEIGHTS}}, [0])
@@ -105,7 +105,7 @@ def test_inverting_fades_keeps_the_budget_and_loses_the_deepest(direction, other
         except Dropped as cause:
             assert f"the {direction} was in a deep fade" in str(cause)
             lost += 1
-        metrics.append(cell.server.round_metrics(cell.round))
+        metrics.append(cell.server.noise.close_round(cell.round))
     assert lost == sum(each[f"noise.{direction}.outages"] for each in metrics)
     assert lost / 1000 == pytest.approx(1 - math.exp(-0.3), abs=0.05)
     assert np.mean([m[f"noise.{direction}.energy"] for m in metrics]) == pytest.approx(1, abs=0.1)

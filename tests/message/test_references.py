@@ -91,7 +91,7 @@ def test_personal_models_cost_no_catch_ups():
     for round_ in range(5):
         models = [weights + normal(10 + round_, 4000, scale=0.01) for weights in models]
         for client, request in cell.send(lambda c, now=models: record(now[c])).items():
-            back = cell.server.unpack(cell.answer(client, request, echo)).parcel.records
+            back = cell.server.unpack(cell.answer(client, request, echo)).records
             assert np.array_equal(value(back), models[client])
     assert max(payload for _, _, payload in cell.sizes) < 4200
 

@@ -97,7 +97,7 @@ def test_it_learns_what_the_testbed_learns_on_fewer_bytes():
             )
             for c, sent in cell.send({"a": {"w": weights}}).items()
         ]
-        weights = sum(cell.server.unpack(each).parcel.records["a"]["w"] / 2 for each in replies)
+        weights = sum(cell.server.unpack(each).records["a"]["w"] / 2 for each in replies)
     assert np.array_equal(result, weights)
 
 

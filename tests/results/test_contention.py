@@ -12,7 +12,7 @@ from testbed.core.events.learning import CpuWaited, RoundEnded
 from testbed.core.events.link import StartClock
 from testbed.core.events.transport import ModemAccount
 from testbed.core.nodes import SERVER
-from testbed.flower.contention import report_wait
+from testbed.driver.real.app import AppDriver
 from testbed.results.fidelity import Fidelity
 
 
@@ -72,7 +72,7 @@ def test_the_kernel_reports_a_wait_for_a_shared_core():
             before, until = waited_for_cpu(), time.thread_time() + 0.1
             while time.thread_time() < until:
                 pass
-            report_wait(control, 0, 1, "training", before)
+            AppDriver(control).end_work(before, 0, 1, "training")
         finally:
             rival.kill()
             os.sched_setaffinity(0, allowed)

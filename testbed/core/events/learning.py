@@ -6,13 +6,14 @@ import msgspec
 
 from testbed.core.events import Event
 from testbed.core.nodes import Direction
+from testbed.core.topology import Topology
 
 
 class AppOrder(Event, frozen=True):
     """Starts the ServerApp or one ClientApp. It comes with the socket to its modem."""
 
     node: int
-    clients: int
+    topology: Topology
     seed: int
     app_folder: str
     run_config: dict[str, bool | int | float | str]

@@ -9,7 +9,11 @@ from flwr.client import mod as legacy_mods
 from flwr.clientapp import ClientApp
 from flwr.clientapp import mod as mods
 from flwr.common import Code, EvaluateRes, FitRes, Parameters, Status
-from flwr.compat.client.dpfedavg_numpy_client import DPFedAvgNumPyClient
+
+try:
+    from flwr.compat.client.dpfedavg_numpy_client import DPFedAvgNumPyClient
+except ImportError:  # Flower 1.30
+    from flwr.client.dpfedavg_numpy_client import DPFedAvgNumPyClient
 
 OK = Status(Code.OK, "")
 GOAL = 1.0

@@ -1,18 +1,21 @@
 """What the server's and the clients' endpoints do alike."""
 
-from collections.abc import Mapping, Sequence
-
-import msgspec
+from collections.abc import Callable, Mapping, Sequence
 
 from testbed.codec.base import Arrays
 from testbed.codec.registry import build
-from testbed.core.events.message import RecordCounts
+from testbed.core.delivery import Send
+from testbed.core.events import Event
+from testbed.core.events.message import RecordCounts, RecordsCounted
 from testbed.core.nodes import Direction
 from testbed.message import framing
 from testbed.message.coder import Coder, plain_block
-from testbed.message.framing import Block, Frame, Mode
+from testbed.message.framing import Block, Mode
 from testbed.message.settings import MessageSettings
+from testbed.message.side_info import ReplyInfo
 
+Packed = tuple[Send, dict[int, int]]
+"""With the size that each recipient's message would have without a codec."""
 _MODE_NAMES = {
     Mode.KEY_FRAME: "key frame",
     Mode.LATE_KEY_FRAME: "key frame",
@@ -22,12 +25,9 @@ _MODE_NAMES = {
 }
 
 
-class _Nothing(msgspec.Struct):
-    """The size of an envelope with nothing in it."""
-
-
 class Endpoint:
-    def __init__(self, settings: MessageSettings) -> None:
+    def __init__(self, settings: MessageSettings, report: Callable[[Event], None] | None) -> None:
+        self._report = report
         self._missing = settings.missing
         self._erasures = settings.missing is not None
         self._uplink, self._downlink = settings.coding("uplink"), settings.coding("downlink")
@@ -36,6 +36,10 @@ class Endpoint:
         """How many of the downlink's residuals a reference keeps, for either direction's codec."""
         self._plain = not (self._erasures or settings.plugins())
         """Nothing touches the arrays, so nobody keeps any."""
+
+    def _count(self, direction: Direction, counts: dict[str, RecordCounts]) -> None:
+        if counts and self._report:
+            self._report(RecordsCounted(direction, counts))
 
     def _coder(self, settings: MessageSettings, direction: Direction) -> Coder:
         codec = build(settings.coding(direction).codec)
@@ -50,10 +54,9 @@ def plain_blocks(records: Mapping[str, Arrays]) -> list[Block]:
 def raw_sizes(headers: Mapping[int, bytes], plain: list[Block]) -> dict[int, int]:
     """For each recipient of these blocks, the size of its message without a codec."""
     shared = framing.size_of(framing.write_shared(plain, erasures=False))
-    frames = {node: Frame(_Nothing(), header, [], []) for node, header in headers.items()}
     return {
-        node: shared + framing.size_of(framing.write_own(frame, erasures=False))
-        for node, frame in frames.items()
+        node: shared + framing.size_of(framing.write_own(ReplyInfo(), header))
+        for node, header in headers.items()
     }
 
 

@@ -7,7 +7,7 @@ from testbed.core.errors import RunError
 from testbed.flower.rounds import Rounds
 
 
-class Verdict:
+class FailurePolicy:
     """Counts errors and deaths for each kind of request. What the link loses is no failure."""
 
     def __init__(self, rounds: Rounds) -> None:

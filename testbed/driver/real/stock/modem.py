@@ -11,8 +11,8 @@ from testbed.core.channel import Channel, ChannelClosed
 from testbed.core.events.run import Ready
 from testbed.core.events.transport import ModemOrder
 from testbed.core.nodes import SERVER, address_of
+from testbed.driver.real.stock import plumbing
 from testbed.flower import private
-from testbed.flower.stock import plumbing
 from testbed.link.wiring import configure_node
 
 REGISTRATION_SECONDS = 20

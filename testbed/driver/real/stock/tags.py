@@ -13,7 +13,7 @@ from testbed.core.nodes import Direction
 from testbed.flower.messages import Envelope
 
 
-class Label(msgspec.Struct, frozen=True, array_like=True):
+class Tag(msgspec.Struct, frozen=True, array_like=True):
     """Travels as the message's group id, which the envelope holds meanwhile."""
 
     number: int
@@ -22,7 +22,7 @@ class Label(msgspec.Struct, frozen=True, array_like=True):
     envelope: Envelope
 
     @classmethod
-    def of(cls, message: Message) -> "Label":
+    def of(cls, message: Message) -> "Tag":
         return msgspec.json.decode(message.metadata.group_id, type=cls)
 
     def written(self) -> str:

@@ -4,6 +4,7 @@ Its start is part of what is measured, so it imports little of the testbed.
 """
 
 import sys
+import time
 from functools import partial
 
 import msgspec
@@ -13,11 +14,11 @@ from testbed.core.channel import Channel
 from testbed.core.errors import InputError
 from testbed.core.events.learning import AppOrder
 from testbed.core.events.run import Failed
-from testbed.flower.identity import context_of
-from testbed.flower.messages import request_from
+from testbed.driver.real.app import AppDriver
+from testbed.driver.real.stock import plumbing
+from testbed.driver.real.stock.tags import Tag
+from testbed.flower.messages import context_of, request_from
 from testbed.flower.private import ErrorCode, LoadClientAppError, load_app, replace, run_clientapp
-from testbed.flower.stock import plumbing
-from testbed.flower.stock.labels import Label
 from testbed.flower.worker import OVERDUE, Worker
 
 
@@ -36,20 +37,23 @@ def main(brief: Brief) -> None:
     load = partial(load_app, brief.clientapp, LoadClientAppError, order.app_folder)
 
     def answer(message: Message, context: Context) -> Message:
-        label = Label.of(message)
-        label.report_arrived(control, "downlink")
-        request = request_from(message.content, label.envelope, order.node)
+        tag = Tag.of(message)
+        tag.report_arrived(control, "downlink")
+        ttl = message.metadata.created_at + message.metadata.ttl - time.time()
+        deadline = time.monotonic() + ttl
+        request = request_from(message.content, tag.envelope, order.node, ttl)
         own_context = context_of(order)
         own_context.state = context.state
         try:
-            reply = Worker(order, control, load).handle(request, label.envelope, own_context)
+            worker = Worker(order, AppDriver(control), load)
+            reply = worker.handle(order, own_context, request, tag.envelope, deadline)
         except InputError as error:
             control.send(Failed(str(error), bad_input=True))
             raise
         context.state = own_context.state
         if not reply:  # The SuperNode takes no other message until it has a reply.
             return Message(Error(ErrorCode.REPLY_MESSAGE_UNAVAILABLE, OVERDUE), reply_to=message)
-        label.report_sent(control, "uplink", reply.content if reply.has_content() else RecordDict())
+        tag.report_sent(control, "uplink", reply.content if reply.has_content() else RecordDict())
         if reply.has_error():
             return Message(reply.error, reply_to=message)
         return Message(reply.content, reply_to=message)

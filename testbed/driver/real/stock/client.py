@@ -13,8 +13,8 @@ import msgspec
 from testbed.core.channel import Channel, ChannelClosed
 from testbed.core.events.learning import AppOrder
 from testbed.core.events.run import Ready
+from testbed.driver.real.stock import plumbing, task
 from testbed.flower.private import LaunchResult, SubprocessExecutor, run_superexec
-from testbed.flower.stock import plumbing, task
 from testbed.scenario.app import find_app
 
 

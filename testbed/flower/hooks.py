@@ -39,7 +39,7 @@ class Call:
 Hook = Callable[[Call], Any]
 
 
-def watch(base: type[Any], at_every_level: Container[str] = (), **hooks: Hook) -> None:
+def add_hooks(base: type[Any], at_every_level: Container[str] = (), **hooks: Hook) -> None:
     """Each hook makes the call that it is given, and returns the result.
 
     Unless it is named in `at_every_level`, a hook sees the outermost call alone: not those to
@@ -49,7 +49,7 @@ def watch(base: type[Any], at_every_level: Container[str] = (), **hooks: Hook) -
 
     def wrap(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(method)
-        def watched(*args: Any, **kwargs: Any) -> Any:
+        def hooked(*args: Any, **kwargs: Any) -> Any:
             if getattr(inside, name, False) and name not in at_every_level:
                 return method(*args, **kwargs)
             setattr(inside, name, True)
@@ -58,20 +58,20 @@ def watch(base: type[Any], at_every_level: Container[str] = (), **hooks: Hook) -
             finally:
                 setattr(inside, name, False)
 
-        wrappers.add(watched)
-        return watched
+        wrappers.add(hooked)
+        return hooked
 
-    def watch_family(cls: type[Any]) -> None:
+    def hook_family(cls: type[Any]) -> None:
         for name in hooks:
             if (method := getattr(cls, name)) not in wrappers:
                 setattr(cls, name, wrap(name, method))
         for subclass in cls.__subclasses__():
-            watch_family(subclass)
+            hook_family(subclass)
 
     def init_subclass(cls: type[Any], **kwargs: Any) -> None:
         super(base, cls).__init_subclass__(**kwargs)
-        watch_family(cls)
+        hook_family(cls)
 
     wrappers: set[Callable[..., Any]] = set()
-    watch_family(base)
+    hook_family(base)
     base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment]

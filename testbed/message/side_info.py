@@ -1,4 +1,4 @@
-"""What the two endpoints tell each other beside a parcel."""
+"""Side information: what the two endpoints tell each other beside a parcel."""
 
 import msgspec
 
@@ -19,7 +19,7 @@ class Effect(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """That record moves by the gain times the mean reply. None: the replies are versions of it."""
 
 
-class Request(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda name: name[0]):
+class RequestInfo(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda name: name[0]):
     references: list[int] = []
     """Beside those that the request makes, the ones that a reply may refer to."""
     pinned: list[int] = []
@@ -39,7 +39,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda nam
     faded: bool = False
 
 
-class Reply(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda name: name[0]):
+class ReplyInfo(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda name: name[0]):
     feedback: bool = False
     """The client's state depends on whether the server uses this reply."""
     refusal: str = ""

@@ -12,8 +12,12 @@ from testbed.core.channel import Channel
 from testbed.core.errors import InputError
 from testbed.core.events.learning import AppOrder
 from testbed.core.nodes import SERVER
-from testbed.flower.carrier import Carrier, Inbox, Request
-from testbed.flower.identity import assume_identity
+from testbed.driver.real.app import AppDriver
+from testbed.driver.real.server import serve
+from testbed.driver.real.stock import plumbing
+from testbed.driver.real.stock.tags import Tag
+from testbed.flower.exchanges import Backend, Exchanges, Request
+from testbed.flower.messages import assume_identity
 from testbed.flower.private import (
     AcquireTaskRequest,
     ControlHttpClient,
@@ -31,9 +35,7 @@ from testbed.flower.private import (
     run_from_proto,
     set_run_id,
 )
-from testbed.flower.server import serve
-from testbed.flower.stock import plumbing
-from testbed.flower.stock.labels import Label
+from testbed.flower.server import Server
 
 POLL_SECONDS = 3
 """As in Flower's own `send_and_receive`."""
@@ -46,13 +48,15 @@ _LINK_ERRORS = (
 
 def main(order: AppOrder, fds: list[int], control: Channel) -> None:
     plumbing.connect_through(fds[0], SERVER)
-    context = assume_identity(order)
-    carrier = _SuperLink(_start_run(Path(order.app_folder)), order.clients, control)
+    assume_identity(order.node)
+    driver, clients = AppDriver(control), order.topology.clients
+    backend = _SuperLink(_start_run(Path(order.app_folder)), clients, control)
     try:
-        serve(order, carrier, context, control)
+        server = Server(order, driver, backend)
+        serve(server, lambda: backend.listen(server.exchanges), control)
     finally:
-        for client in range(order.clients):
-            carrier.forget(client)
+        for client in range(clients):
+            backend.forget(client)
 
 
 def _start_run(app_folder: Path) -> HttpGrid:
@@ -76,22 +80,22 @@ def _start_run(app_folder: Path) -> HttpGrid:
     return grid
 
 
-class _SuperLink(Carrier):
+class _SuperLink(Backend):
     """The app sees our steady ids of the run and the nodes, where Flower draws new ones."""
 
     def __init__(self, grid: HttpGrid, clients: int, control: Channel) -> None:
         self._grid = grid
         self._control = control
         self._registrations = [plumbing.registration_of(client) for client in range(clients)]
-        self._unsent: list[tuple[Label, RecordDict]] = []
-        self._awaited: dict[str, Label] = {}
+        self._unsent: list[tuple[Tag, float, RecordDict]] = []
+        self._awaited: dict[str, Tag] = {}
         self._poll_now = threading.Event()
 
     def send(self, requests: list[Request], contents: Mapping[int, RecordDict]) -> None:
         for request in requests:
-            label = Label(request.number, request.client, request.kind, request.envelope)
-            label.report_sent(self._control, "downlink", contents[request.client])
-            self._unsent.append((label, contents[request.client]))
+            tag = Tag(request.number, request.client, request.kind, request.envelope)
+            tag.report_sent(self._control, "downlink", contents[request.client])
+            self._unsent.append((tag, request.deadline, contents[request.client]))
         self._push()
         self.hurry()
 
@@ -99,51 +103,51 @@ class _SuperLink(Carrier):
         """Keeps back what is for a SuperNode that has not registered yet."""
         waiting, self._unsent = self._unsent, []
         ready = []
-        for label, content in waiting:
-            registration = self._registrations[label.client]
-            if (left := label.envelope.deadline - time.monotonic()) <= 0:
+        for tag, deadline, content in waiting:
+            registration = self._registrations[tag.client]
+            if (left := deadline - time.monotonic()) <= 0:
                 continue
             if not registration.is_symlink():
-                self._unsent.append((label, content))
+                self._unsent.append((tag, deadline, content))
                 continue
-            node_id, message_type = int(registration.readlink().name), label.envelope.message_type
-            message = Message(content, node_id, message_type, ttl=left, group_id=label.written())
+            node_id, message_type = int(registration.readlink().name), tag.envelope.message_type
+            message = Message(content, node_id, message_type, ttl=left, group_id=tag.written())
             set_run_id(message, self._grid.run.run_id)
             ready.append(message)
         for message_id, message in zip(self._grid.push_messages(ready), ready, strict=False):
             if message_id:
-                self._awaited[message_id] = Label.of(message)
+                self._awaited[message_id] = Tag.of(message)
 
     def hurry(self) -> None:
         self._poll_now.set()
 
-    def listen(self, inbox: Inbox) -> None:
+    def listen(self, exchanges: Exchanges) -> None:
         while True:
             self._poll_now.wait(POLL_SECONDS)
             self._poll_now.clear()
-            with inbox.changed:
+            with exchanges.rounds.driver.lock:
                 self._push()
                 for reply in self._grid.pull_messages(list(self._awaited)) if self._awaited else ():
-                    label = self._awaited.pop(reply.metadata.reply_to_message_id)
-                    if request := inbox.find(label.number, label.client):
-                        self._take(reply, label, request, inbox)
+                    tag = self._awaited.pop(reply.metadata.reply_to_message_id)
+                    if request := exchanges.find(tag.number, tag.client):
+                        self._take(reply, tag, request, exchanges)
 
-    def _take(self, reply: Message, label: Label, request: Request, inbox: Inbox) -> None:
+    def _take(self, reply: Message, tag: Tag, request: Request, exchanges: Exchanges) -> None:
         if reply.has_error() and reply.error.code in _LINK_ERRORS:
-            inbox.spoiled(request, reply.error.reason or "the SuperLink has no reply")
+            exchanges.dropped(request, reply.error.reason or "the SuperLink has no reply")
             return
-        label.report_arrived(self._control, "uplink")
+        tag.report_arrived(self._control, "uplink")
         if reply.has_error():
-            inbox.replied(request, Message(reply.error, reply_to=request.stub))
+            exchanges.replied(request, Message(reply.error, reply_to=request.stub))
         else:
-            inbox.replied(request, Message(reply.content, reply_to=request.stub))
+            exchanges.replied(request, Message(reply.content, reply_to=request.stub))
 
     def abandon(self, request: Request) -> None:
         """Flower cannot cancel a transfer. The message's time to live ends it."""
         self._awaited = {
-            message_id: label
-            for message_id, label in self._awaited.items()
-            if (label.number, label.client) != (request.number, request.client)
+            message_id: tag
+            for message_id, tag in self._awaited.items()
+            if (tag.number, tag.client) != (request.number, request.client)
         }
 
     def forget(self, client: int) -> None:
