@@ -1,6 +1,7 @@
 """The air in virtual time: the emulator's own models, without sockets or a clock."""
 
 import math
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 from testbed.core.compiler import compile_for
@@ -29,6 +30,7 @@ class VirtualAir:
         self.state = build_state(network, now=0.0)
         start_clock(self.state, 0.0)
         self._broadcasts = broadcast_numbers(self.state, self.topology)
+        self._link_number = cache(self.topology.link_number)
         self._offer = compile_for(offer_one, self.state, 0.0, 0, 0)
         self._take = compile_for(take_one, self.state, 0.0, 0.0)
         self._packets: dict[int, Any] = {}
@@ -45,7 +47,7 @@ class VirtualAir:
         if destination == EVERYONE:
             number = self._broadcasts[source]
         else:
-            number = self.topology.link_number(source, destination)
+            number = self._link_number(source, destination)
         slot, self._deadline = self._offer(self.state, now, number, size)
         if slot != NO_SLOT:
             self._packets[slot] = packet
@@ -59,9 +61,11 @@ class VirtualAir:
         while self._deadline <= now:
             slot, number, at, flipped_bit, self._deadline = self._take(self.state, now, now)
             if slot != NO_SLOT:
-                _, _, source, destination = self.topology.links[number]
+                link = self.topology.links[number]
                 packet, corrupted = self._packets[slot], flipped_bit != INTACT
-                received.append(ReceivedPacket(at, source, destination, packet, corrupted))
+                received.append(
+                    ReceivedPacket(at, link.source, link.destination, packet, corrupted)
+                )
         return received
 
     def counters(self) -> LinkCounters:

@@ -25,7 +25,7 @@ DRIVE = {"column": "DL", "unit": "kbit"}
 def read(tmp_path):
     def read_text(text, **layout):
         (tmp_path / "trace").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_trace(tmp_path / "trace", TraceLayout(**layout))
+        return read_trace(tmp_path / "trace", TraceLayout.model_construct(**layout))
 
     return read_text
 

@@ -37,9 +37,8 @@ def _read_version(file: Path, modified: int, layout: TraceLayout) -> Recording:
     text = file.read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text:
         raise ValueError("it is not UTF-8 text. Unpack it, or save it as CSV in UTF-8.")
-    if layout == TraceLayout() and _ONLY_WHOLE_NUMBERS.fullmatch(
-        text
-    ):  # Five times as fast as a table.
+    if not layout.written() and _ONLY_WHOLE_NUMBERS.fullmatch(text):
+        # Five times as fast as a table.
         moments = text.split()
         return from_mahimahi(Column(range(1, len(moments) + 1), moments, decimal_commas=False))
     if json := _JSON.match(text):
