@@ -1,4 +1,4 @@
-# Eight devices share a busy cell. Two of them are at its edge, with slow links and long fades.
+# Eight devices share a busy cell. Two of them are at its edge, with slow links and bursty loss.
 app: digits
 clients: 8
 compute: 2s
