@@ -3,8 +3,8 @@
 import struct
 from collections import deque
 
+from testbed.core.delivery import Body, Send
 from testbed.transport.base import NEVER
-from testbed.transport.body import Body, Send
 from testbed.transport.paced.controller import CongestionController
 from testbed.transport.paced.flows import Malformed, Receiver, Sender
 from testbed.transport.paced.transport import PacedTransport

@@ -4,8 +4,8 @@ from collections import deque
 from statistics import NormalDist
 from typing import Any
 
+from testbed.core.delivery import Body, Send
 from testbed.core.nodes import EVERYONE
-from testbed.transport.body import Body, Send
 from testbed.transport.fountain import Fountain, FountainReceiver, FountainSender
 from testbed.transport.paced import wire
 from testbed.transport.paced.controller import CongestionController

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from testbed.transport.body import Send
+from testbed.core.delivery import Send
 from testbed.transport.paced.controller import CongestionController
 from testbed.transport.paced.flows import Malformed, Receiver, Sender
 from testbed.transport.paced.transport import PacedTransport

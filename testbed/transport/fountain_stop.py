@@ -5,10 +5,10 @@ from collections import deque
 
 from pydantic import Field
 
+from testbed.core.delivery import Send
 from testbed.core.settings import Settings
 from testbed.core.units import Seconds
 from testbed.transport.base import NEVER
-from testbed.transport.body import Send
 from testbed.transport.fountain import Fountain
 from testbed.transport.paced.controller import CongestionController
 from testbed.transport.paced.flows import Receiver, Sender

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 
-from testbed.transport.body import Body, Send
+from testbed.core.delivery import Body, Send
 from testbed.transport.paced.flows import Malformed
 from testbed.transport.spool import Spool
 

@@ -7,9 +7,8 @@ import struct
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from testbed.core.delivery import Buffer
+from testbed.core.delivery import MIN_BODY_BYTES, Buffer, Send
 from testbed.core.settings import AnyCase, Settings
-from testbed.transport.body import MIN_BODY_BYTES, Send
 from testbed.transport.fountain import Fountain, FountainReceiver, FountainSender
 from testbed.transport.paced.cautious import CautiousController, Phase
 from testbed.transport.paced.controller import CongestionController

@@ -1,6 +1,6 @@
 from testbed.core.events.learning import RoundEnded
 from testbed.core.events.link import Counts, LinkCounters
-from testbed.results.prometheus.metrics import RunMetrics
+from testbed.results.prometheus import RunMetrics
 from tests.results.fabricate import draft
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from testbed.core.events.link import Counts
 from testbed.core.topology import Topology
+from testbed.link.netem.emulator import Total
 from testbed.link.netem.paths import Offered
 from testbed.link.netem.timing import TapTiming
-from testbed.link.netem.totals import Total
 from testbed.link.settings import Phase
 
 PORT, RATE, DELAY = 1, 2, 3

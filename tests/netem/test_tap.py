@@ -5,7 +5,7 @@ from testbed.runtime.namespaces import run_in_new_network
 ON_LOOPBACK = """
 import socket, time
 from pyroute2 import IPRoute
-from testbed.link.netem.tap import Tap
+from testbed.link.netem.timing import Tap
 
 IPRoute().link("set", index=1, state="up")
 tap, end = Tap(entrances=[], exits=[1]), socket.socket(type=socket.SOCK_DGRAM)

@@ -93,7 +93,7 @@ def test_no_datagram_is_timed_before_it_came():
 
 @pytest.mark.parametrize(("count", "reads_all"), [(3, True), (6, False)])
 def test_a_transport_knows_whether_datagrams_still_wait(monkeypatch, count, reads_all):
-    monkeypatch.setattr("testbed.driver.real.recvmmsg._AT_ONCE", 4)
+    monkeypatch.setattr("testbed.driver.real.udp_sockets._AT_ONCE", 4)
     transport = Fountain(None, Station(0, Topology.star(1), 1500))
     sent_at = read_once(transport, count)
     assert (sent_at < transport.read_until < time.monotonic()) == reads_all

@@ -16,8 +16,13 @@ from testbed.core.channel import Channel
 from testbed.core.events.run import Ready, Stop
 from testbed.core.events.transport import ModemAccount, ModemOrder
 from testbed.core.nodes import BROADCAST_GROUP, EVERYONE, INTERFACE, address_of
-from testbed.driver.real.port import DeliveryHeader, SendHeader, read_send
-from testbed.driver.real.shared_memory import MemorySocket, SharedMemory
+from testbed.driver.real.port import (
+    DeliveryHeader,
+    MemorySocket,
+    SendHeader,
+    SharedMemory,
+    read_send,
+)
 from testbed.driver.real.udp_sockets import UdpSockets
 from testbed.driver.real.usage import SHORTEST_STALL, Usage, unread_since
 from testbed.link.wiring import configure_node, socket_drops

@@ -12,7 +12,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from testbed.core.cpu import waited_for_cpu
-from testbed.driver.real.recvmmsg import oldest_stamp
+from testbed.driver.real.udp_sockets import oldest_stamp
 
 _IDLE_AFTER = 0.1  # Seconds without a packet, with nothing to send.
 SHORTEST_STALL = 0.25

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from testbed.core.delivery import Estimate
+from testbed.core.delivery import MAX_BODY_BYTES, MIN_BODY_BYTES, Estimate
 from testbed.core.nodes import EVERYONE, IP_UDP_BYTES
 from testbed.transport.base import NEVER, Datagrams, DatagramTransport
-from testbed.transport.body import MAX_BODY_BYTES, MIN_BODY_BYTES
 from testbed.transport.paced import parameters as p
 from testbed.transport.paced import wire
 from testbed.transport.paced.controller import CongestionController

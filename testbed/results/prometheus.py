@@ -1,15 +1,27 @@
-"""One run's events as Prometheus metrics. Totals are counted as summary.json counts them."""
+"""Live metrics of runs, served for Prometheus. Totals are counted as summary.json counts them."""
 
 import re
+import sys
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from http.server import ThreadingHTTPServer
 from typing import Any
 
-from prometheus_client import Histogram, Metric
+from prometheus_client import (
+    CollectorRegistry,
+    Histogram,
+    Metric,
+    MetricsHandler,
+    disable_created_metrics,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
 
-from testbed.core.events import Event
+from testbed.core.errors import InputError
+from testbed.core.events import Event, Sink
 from testbed.core.events.learning import InitialMetrics, MessageSent, RoundEnded, RoundStarting
 from testbed.core.events.link import Counts, LinkCounters
 from testbed.core.events.run import ClientBack, ClientLost, RunEnded, RunStarted
@@ -26,6 +38,12 @@ _LINK_COUNTERS = {
     "dropped": ("dropped_packets", "Packets that the loss model dropped"),
     "overflowed": ("overflowed_packets", "Packets that found a queue full"),
 }
+# Just over the scrape interval that most Prometheus servers are given.
+_LAST_SCRAPE_SECONDS = 16
+_QUIET_SECONDS = 2
+_REQUEST_SECONDS = 5
+# A long sweep would otherwise make every scrape slower than the last.
+_KEEP_SECONDS = 60
 
 
 def run_label(name: str) -> str:
@@ -171,3 +189,71 @@ class RunMetrics:
 def _histogram(subject: str, meaning: str, *labels: str) -> Histogram:
     name = f"testbed_{subject}_duration_seconds"
     return Histogram(name, meaning, ["run", *labels], buckets=_BUCKETS, registry=None)
+
+
+class Exporter(Collector):
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._scraped = threading.Event()
+        self._runs: dict[RunMetrics, float | None] = {}
+        """Each run, with the time at which its end was first served."""
+
+    def sink(self, scenario: Scenario, name: str) -> Sink:
+        """The sink for a run, whose metrics carry the name as their `run` label."""
+        metrics = RunMetrics(scenario, name)
+        with self._lock:
+            self._runs[metrics] = None
+        return metrics
+
+    def collect(self) -> list[Metric]:
+        families: dict[str, Metric] = {}
+        now = time.monotonic()
+        with self._lock:
+            self._scraped.set()
+            for run, served in list(self._runs.items()):
+                if served and now - served > _KEEP_SECONDS:
+                    del self._runs[run]
+                    continue
+                if run.status != "running":
+                    self._runs[run] = served or now
+                for family in run.collect():
+                    if families.setdefault(family.name, family) is not family:
+                        families[family.name].samples += family.samples
+        return list(families.values())
+
+    def await_last_scrape(self) -> None:
+        """An earlier one may have timed out while this process was busy, so it does not count."""
+        with self._lock:
+            self._scraped.clear()
+            statuses = {run.status for run in self._runs}
+        if statuses and "interrupted" not in statuses and not self._scraped.wait(_QUIET_SECONDS):
+            print(f"Waiting up to {_LAST_SCRAPE_SECONDS} s for a last scrape.", file=sys.stderr)
+            self._scraped.wait(_LAST_SCRAPE_SECONDS - _QUIET_SECONDS)
+
+
+@contextmanager
+def serving(port: int, address: str = "127.0.0.1") -> Iterator[Exporter]:
+    """On leaving, waits for one more scrape, so that Prometheus has the last round."""
+    disable_created_metrics()
+    exporter = Exporter()
+    registry = CollectorRegistry()
+    registry.register(exporter)
+
+    class Handler(MetricsHandler.factory(registry)):  # type: ignore[misc]
+        timeout = _REQUEST_SECONDS
+
+    try:
+        server = ThreadingHTTPServer((address, port), Handler)
+    except OSError as error:
+        raise InputError(
+            f"--metrics-port: cannot listen on port {port} of {address}: {error.strerror}. "
+            "Name another port."
+        ) from None
+    server.daemon_threads = False  # Closing then waits for a response that is on its way.
+    threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+    try:
+        yield exporter
+        exporter.await_last_scrape()
+    finally:
+        server.shutdown()
+        server.server_close()

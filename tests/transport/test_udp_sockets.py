@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from testbed.driver.real.recvmmsg import BatchReader, source_key
+from testbed.driver.real.udp_sockets import BatchReader, source_key
 
 
 @pytest.fixture
