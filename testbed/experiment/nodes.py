@@ -116,7 +116,6 @@ class Launcher:
             seed=scenario.seed,
             app_folder=str(scenario.app.folder),
             run_config=scenario.run_config,
-            rounds=scenario.planned_rounds,
             round_timeout=scenario.round_timeout,
             compute=None if node == SERVER else scenario.devices()[node].compute,
             threads=scenario.threads,

@@ -1,7 +1,11 @@
 """The message layer's codecs in a stock Flower deployment: a client mod and a Grid wrapper."""
 
+import os
+import tempfile
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, RecordDict
@@ -15,16 +19,20 @@ from testbed.core.errors import InputError
 from testbed.core.nodes import SERVER
 from testbed.core.seeds import derive_seed
 from testbed.core.settings import explain
-from testbed.flower.client_state import keep, recall
 from testbed.flower.messages import kind_of
 from testbed.flower.parcels import Splitter, join, request_parcel, split
-from testbed.flower.private import ErrorCode, Run, make_message
+from testbed.flower.private import ErrorCode, Run, get_flwr_home, make_message
 from testbed.message.client import ClientEndpoint
 from testbed.message.parcel import Dropped, Parcel
 from testbed.message.server import ServerEndpoint
 from testbed.message.settings import MessageSettings
+from testbed.message.state import ClientState
 
 _PARTS, _LABEL = "testbed.parts", "testbed.label"
+_KEY = "testbed.memory"
+# Flower gives a process 5 s to hand over its context, and drops the context if that is too short.
+_MOST_IN_CONTEXT = 100_000_000
+_FORGOTTEN_AFTER = 7 * 86400  # Nothing tells a client that its run has ended.
 CodecSpec = str | Mapping[str, Any]
 
 
@@ -39,7 +47,7 @@ class CompressionMod:
             return call_next(message, context)
         request = _unwrap(message.content, SERVER, self._settings)
         endpoint = ClientEndpoint(self._settings)
-        endpoint.state = recall(context)
+        endpoint.state = _recall(context)
         try:
             parcel = endpoint.unpack(request)
         except Dropped as cause:
@@ -50,7 +58,7 @@ class CompressionMod:
             if reply.has_error():
                 return reply
             send, _ = endpoint.pack(request.message, Parcel(*split(reply.content)))
-        keep(endpoint.state, context)
+        _keep(endpoint.state, context)
         return Message(_wrap(send, self._settings)[SERVER], reply_to=message)
 
 
@@ -201,3 +209,39 @@ def _unwrap(content: RecordDict, sender: int, settings: MessageSettings) -> Deli
     number, parts = label["message"], content.array_records[_PARTS]
     assert isinstance(number, int)
     return Delivery(number, sender, parts["shared"].data, parts["own"].data)
+
+
+def _recall(context: Context) -> ClientState:
+    """Stock Flower starts a process for each message, so the state goes with the context."""
+    match dict(context.state.config_records.get(_KEY, {})):
+        case {"bytes": bytes(data)}:
+            return ClientState.from_bytes(data)
+        case {"file": str(name)} if (_folder() / name).exists():
+            return ClientState.from_bytes((_folder() / name).read_bytes())
+    return ClientState()
+
+
+def _keep(state: ClientState, context: Context) -> None:
+    outdated = context.state.config_records.get(_KEY, ConfigRecord()).get("file")
+    data = state.to_bytes()
+    is_small = len(data) <= _MOST_IN_CONTEXT
+    context.state[_KEY] = ConfigRecord({"bytes": data} if is_small else {"file": _write(data)})
+    if outdated:
+        (_folder() / str(outdated)).unlink(missing_ok=True)
+
+
+def _folder() -> Path:
+    return get_flwr_home() / _KEY
+
+
+def _write(data: bytes) -> str:
+    """Returns the name of a new file that only this user can read."""
+    _folder().mkdir(parents=True, exist_ok=True)
+    for file in _folder().iterdir():
+        with suppress(FileNotFoundError):  # Nodes on one machine may share the folder.
+            if file.stat().st_mtime < now().timestamp() - _FORGOTTEN_AFTER:
+                file.unlink()
+    descriptor, path = tempfile.mkstemp(dir=_folder())
+    with os.fdopen(descriptor, "wb") as out:
+        out.write(data)
+    return Path(path).name

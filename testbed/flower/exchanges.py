@@ -4,7 +4,7 @@ import heapq
 import math
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import count
 
@@ -86,16 +86,13 @@ class Exchanges:
         self._finished = False
         self._numbers, self._message_ids = count(1), count(1)
         self._queues: dict[int, deque[Request]] = defaultdict(deque)
-        self._open: dict[int, Request] = {}
+        self.open: dict[int, Request] = {}
         """By message id."""
         self._deadlines: list[tuple[float, int]] = []
         """A heap, with message ids. Those of settled requests leave it when they reach its top."""
         self._open_by_kind: Counter[str] = Counter()
         self._open_by_number: Counter[int] = Counter()
         self._unfinished: set[int] = set()
-
-    def idle(self) -> bool:
-        return not self._open
 
     def send(self, messages: list[Message], timeout: float) -> list[Request]:
         with self._driver.lock:
@@ -129,7 +126,7 @@ class Exchanges:
             self._raise_failure()
             self.rounds.finish()
             self._finished = True
-            for request in list(self._open.values()):
+            for request in list(self.open.values()):
                 self._give_up(request, "the app ended before the reply came")
             self.fail(self._failures.at_end())
             self._raise_failure()
@@ -176,9 +173,6 @@ class Exchanges:
             self._failure = self._failure or error
             self._driver.wake()
 
-    def _present(self) -> Iterator[int]:
-        return (client for client in range(self.clients) if client not in self.lost)
-
     def _enqueue(self, message: Message, timeout: float, now: float) -> Request:
         message_id = next(self._message_ids)
         set_message_id(message, str(message_id))
@@ -197,7 +191,7 @@ class Exchanges:
         stub = remove_content_from_message(message)
         request = Request(client, kind_of(message), envelope, wait, now + wait, stub, content)
         self._queues[client].append(request)
-        self._open[message_id] = request
+        self.open[message_id] = request
         heapq.heappush(self._deadlines, (request.deadline, message_id))
         self._open_by_kind[request.kind] += 1
         self.rounds.opened(client, request.kind)
@@ -222,7 +216,7 @@ class Exchanges:
     def _expire(self) -> None:
         now, clients = self._driver.now(), []
         while self._next_deadline() <= now:
-            request = self._open[heapq.heappop(self._deadlines)[1]]
+            request = self.open[heapq.heappop(self._deadlines)[1]]
             # Flower answers a message whose time to live ends before the app stops waiting.
             expired = request.wait == request.stub.metadata.ttl
             request.left_out = not expired
@@ -233,7 +227,7 @@ class Exchanges:
         self._dispatch(clients)
 
     def _next_deadline(self) -> float:
-        while self._deadlines and self._deadlines[0][1] not in self._open:
+        while self._deadlines and self._deadlines[0][1] not in self.open:
             heapq.heappop(self._deadlines)
         return self._deadlines[0][0] if self._deadlines else math.inf
 
@@ -263,14 +257,15 @@ class Exchanges:
         set_message_id(reply, f"{request.envelope.message_id}-reply")
         request.reply, request.content = reply, None
         self._queues[request.client].remove(request)
-        del self._open[int(request.envelope.message_id)]
+        del self.open[int(request.envelope.message_id)]
         metrics = metrics_of(reply) if reply.has_content() else None
         self.rounds.settled(request.client, request.kind, request.envelope.round, metrics)
         if request.number:
             self._release(request.number)
         self._open_by_kind[request.kind] -= 1
         if not self._open_by_kind[request.kind]:
-            self.fail(self._failures.after_exchange(request.kind, self._present()))
+            present = (client for client in range(self.clients) if client not in self.lost)
+            self.fail(self._failures.after_exchange(request.kind, present))
         self._driver.wake()
 
     def _release(self, number: int) -> None:

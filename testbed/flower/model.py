@@ -13,7 +13,7 @@ from testbed.flower.parcels import Arrays, values_of
 MODEL_FORMAT = "1"
 
 
-def spoiled_array(model: ArrayRecord) -> str | None:
+def array_with_nan(model: ArrayRecord) -> str | None:
     """The name of the first array that holds NaN."""
     for name, values in values_of(model).items():
         if values.dtype.kind == "f" and values.size and np.isnan(values.min()):

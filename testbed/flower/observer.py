@@ -19,24 +19,24 @@ from testbed.flower.rounds import Rounds
 
 def observe(rounds: Rounds) -> None:
     """Holds for the rest of the process, and for classes that the app defines later."""
-    current, legacy = _Current(rounds), _Legacy(rounds)
+    hooks = _StrategyHooks(rounds)
     add_hooks(
         Strategy,
         at_every_level={"start"},  # An override may pass an `evaluate_fn` of its own to `super()`.
-        start=current.start,
-        configure_train=current.configure_train,
-        aggregate_train=current.aggregate_train,
-        aggregate_evaluate=current.aggregate_evaluate,
+        start=hooks.start,
+        configure_train=hooks.configure_train,
+        aggregate_train=hooks.aggregate_train,
+        aggregate_evaluate=hooks.aggregate_evaluate,
     )
     add_hooks(
         LegacyStrategy,
-        configure_fit=legacy.configure_fit,
-        aggregate_fit=legacy.aggregate_fit,
-        aggregate_evaluate=legacy.aggregate_evaluate,
-        evaluate=legacy.evaluate,
+        configure_fit=hooks.configure_fit,
+        aggregate_fit=hooks.aggregate_fit,
+        aggregate_evaluate=hooks.aggregate_loss,
+        evaluate=hooks.evaluate,
     )
-    add_hooks(Server, fit=legacy.run)
-    add_hooks(DefaultWorkflow, __call__=legacy.run)
+    add_hooks(Server, fit=hooks.run)
+    add_hooks(DefaultWorkflow, __call__=hooks.run)
 
 
 def _round_in(call: Call) -> object:
@@ -44,7 +44,7 @@ def _round_in(call: Call) -> object:
     return object() if number is None else number
 
 
-class _Current:
+class _StrategyHooks:
     def __init__(self, rounds: Rounds) -> None:
         self._rounds = rounds
 
@@ -88,10 +88,7 @@ class _Current:
         self._rounds.report("evaluate.", metrics)
         return metrics
 
-
-class _Legacy:
-    def __init__(self, rounds: Rounds) -> None:
-        self._rounds = rounds
+    # The legacy API.
 
     def run(self, call: Call) -> Any:
         result = call()
@@ -112,7 +109,7 @@ class _Legacy:
         self._rounds.report("train.", metrics)
         return result
 
-    def aggregate_evaluate(self, call: Call) -> Any:
+    def aggregate_loss(self, call: Call) -> Any:
         return self._report_loss("evaluate.", call())
 
     def evaluate(self, call: Call) -> Any:

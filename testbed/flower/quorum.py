@@ -7,7 +7,6 @@ from types import FrameType
 from flwr.serverapp import Grid
 
 from testbed.core.errors import RunError
-from testbed.flower import private
 from testbed.flower.exchanges import Exchanges
 
 PATIENCE_SECONDS = 5.0
@@ -21,10 +20,7 @@ class Quorum:
         self._polls: dict[tuple[str, int], tuple[int, float]] = {}
         """For each line that asks for the nodes: how often, and since when."""
 
-    def replace_sampling(self) -> None:
-        private.replace("sample_nodes", self._sample_nodes)
-
-    def _sample_nodes(
+    def sample_nodes(
         self, grid: Grid, min_available_nodes: int, sample_size: int
     ) -> tuple[list[int], list[int]]:
         self.require(max(min_available_nodes, sample_size))
@@ -68,7 +64,7 @@ class Quorum:
         """Whether one line asks for the nodes again and again, with nothing sent in between."""
         in_flower = caller.f_globals.get("__name__", "").startswith("flwr.")
         in_background = threading.current_thread() is not threading.main_thread()
-        if in_flower or in_background or not self._exchanges.idle():
+        if in_flower or in_background or self._exchanges.open:
             return False
         file, line, now = caller.f_code.co_filename, caller.f_lineno, self._rounds.driver.now()
         count, since = self._polls.get((file, line), (0, now))

@@ -20,7 +20,7 @@ from testbed.core.events.learning import (
 from testbed.core.nodes import SERVER
 from testbed.flower.driver import ServerDriver
 from testbed.flower.metrics import MOST_NUMBERS, numbers_in, oversized, weighted_mean
-from testbed.flower.model import spoiled_array
+from testbed.flower.model import array_with_nan
 from testbed.flower.stopwatch import Activity, Stopwatch
 
 
@@ -54,13 +54,16 @@ class Rounds:
     """A strategy announces its rounds. Without one, the app's messages start them."""
 
     def __init__(
-        self, driver: ServerDriver, extra_metrics: Callable[[int], dict[str, float]]
+        self,
+        driver: ServerDriver,
+        extra_metrics: Callable[[int], dict[str, float]],
+        faults: bool = True,
     ) -> None:
         self.driver = driver
         self.number = 0
         self.paused = True
         """The experiment has its turn: it reads counters, and kills or starts clients."""
-        self.faults = True
+        self.faults = faults
         """Whether that turn may change which clients are up."""
         self.clients_train = True
         self.model: ArrayRecord | None = None
@@ -263,5 +266,5 @@ class Rounds:
         return numbers_in(values, prefix)
 
     def _look_for_nan(self) -> None:
-        if self.model and "nan" not in self._noticed and (name := spoiled_array(self.model)):
+        if self.model and "nan" not in self._noticed and (name := array_with_nan(self.model)):
             self.notice("nan", f"The model holds NaN, in '{name}'.")

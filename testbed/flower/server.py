@@ -13,7 +13,7 @@ from testbed.core.errors import InputError
 from testbed.core.events import Event
 from testbed.core.events.learning import AppFinished, AppOrder, NoTraining, Proceed
 from testbed.core.events.run import ClientBack, ClientLost, ModelSaved, ModelSaving
-from testbed.flower import legacy, model
+from testbed.flower import legacy, model, private
 from testbed.flower.driver import ServerDriver
 from testbed.flower.exchanges import Backend, Exchanges
 from testbed.flower.grid import LinkGrid
@@ -31,8 +31,7 @@ class Server:
 
     def __init__(self, order: AppOrder, driver: ServerDriver, backend: Backend) -> None:
         self._order, self._driver = order, driver
-        self._rounds = Rounds(driver, backend.round_metrics)
-        self._rounds.faults = order.faults
+        self._rounds = Rounds(driver, backend.round_metrics, order.faults)
         self.exchanges = Exchanges(backend, self._rounds, order.topology.clients)
         weighted = MessageSettings.model_validate(order.messages).weighting == "arrival"
         weighting = ArrivalWeighting(driver.report) if weighted else None
@@ -44,7 +43,7 @@ class Server:
         observe(self._rounds)
         app_log.listener = self._rounds
         legacy.adapt(self._grid)
-        self._grid.quorum.replace_sampling()
+        private.replace("sample_nodes", self._grid.quorum.sample_nodes)
         with Seeder(order.seed, order.node, order.threads).importing():
             self._app = load(ServerApp, order.app_folder)
 

@@ -13,15 +13,9 @@ from testbed.flower.parcels import Splitter, join, request_parcel, split
 from testbed.message.endpoint import Packed
 from testbed.message.parcel import Parcel
 
-
-class _Header(msgspec.Struct, array_like=True, omit_defaults=True):
-    envelope: Envelope | None
-    """A reply needs none: the server still has the request."""
-    content: msgspec.Raw
-    error: tuple[int, str | None] | None = None
-
-
-_HEADER = msgspec.msgpack.Decoder(_Header)
+# A parcel's header. The server still has the request, so a reply has its error or None instead.
+_REQUEST = msgspec.msgpack.Decoder(tuple[Envelope, msgspec.Raw])
+_REPLY = msgspec.msgpack.Decoder(tuple[tuple[int, str | None] | None, msgspec.Raw])
 
 
 def requests_to_parcels(
@@ -34,35 +28,28 @@ def requests_to_parcels(
     parcels = {}
     for client, envelope in envelopes.items():
         description, records = parts[id(contents[client])]
-        header = _header(envelope, description)
+        header = msgspec.msgpack.encode((envelope, msgspec.Raw(description)))
         parcels[client] = request_parcel(contents[client], envelope.message_type, header, records)
     return parcels
 
 
 def parcel_to_request(parcel: Parcel) -> tuple[RecordDict, Envelope]:
-    header = _HEADER.decode(parcel.header)
-    assert header.envelope
-    return join(bytes(header.content), parcel.records), header.envelope
+    envelope, description = _REQUEST.decode(parcel.header)
+    return join(bytes(description), parcel.records), envelope
 
 
 def reply_to_parcel(reply: Message) -> Parcel:
     error = (reply.error.code, reply.error.reason) if reply.has_error() else None
     description, records = split(RecordDict() if error else reply.content)
-    return Parcel(_header(None, description, error), records)
-
-
-def _header(
-    envelope: Envelope | None, description: bytes, error: tuple[int, str | None] | None = None
-) -> bytes:
-    return msgspec.msgpack.encode(_Header(envelope, msgspec.Raw(description), error))
+    return Parcel(msgspec.msgpack.encode((error, msgspec.Raw(description))), records)
 
 
 def parcel_to_reply(parcel: Parcel, request: Message) -> Message:
     """Addresses the reply from the request, since some of Flower's mods get that wrong."""
-    header = _HEADER.decode(parcel.header)
-    if header.error:
-        return Message(Error(*header.error), reply_to=request)
-    return Message(join(bytes(header.content), parcel.records), reply_to=request)
+    error, description = _REPLY.decode(parcel.header)
+    if error:
+        return Message(Error(*error), reply_to=request)
+    return Message(join(bytes(description), parcel.records), reply_to=request)
 
 
 def transmit(

@@ -12,12 +12,11 @@ from testbed.message.endpoint import Endpoint, Packed, count_record, plain_block
 from testbed.message.erasures import Concealer
 from testbed.message.exact import is_lossless
 from testbed.message.feedback import payable
-from testbed.message.framing import Block, Mode
+from testbed.message.framing import Block, Mode, ReplyInfo, RequestInfo
 from testbed.message.noise import add_noise
 from testbed.message.parcel import Dropped, OutOfStep, Parcel
 from testbed.message.prediction import identical, slot_of
 from testbed.message.settings import MessageSettings
-from testbed.message.side_info import ReplyInfo, RequestInfo
 from testbed.message.state import ClientState, Received
 from testbed.message.uplink import ReplyEncoder
 

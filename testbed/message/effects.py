@@ -11,8 +11,8 @@ import numpy as np
 
 from testbed.codec.base import Array, Arrays
 from testbed.codec.layout import is_float
+from testbed.message.framing import Effect
 from testbed.message.prediction import CLOSE, counterparts, sample, use_slots
-from testbed.message.side_info import Effect
 
 _CLEARLY = 2  # The other account must leave so many times more of the change unexplained.
 _ROUNDING = 1e-6

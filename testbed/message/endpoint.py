@@ -10,9 +10,8 @@ from testbed.core.events.message import RecordCounts, RecordsCounted
 from testbed.core.nodes import Direction
 from testbed.message import framing
 from testbed.message.coder import Coder, plain_block
-from testbed.message.framing import Block, Mode
+from testbed.message.framing import Block, Mode, ReplyInfo
 from testbed.message.settings import MessageSettings
-from testbed.message.side_info import ReplyInfo
 
 Packed = tuple[Send, dict[int, int]]
 """With the size that each recipient's message would have without a codec."""

@@ -10,8 +10,8 @@ import numpy as np
 
 from testbed.codec.base import Array, Arrays
 from testbed.message.exact import is_positive
+from testbed.message.framing import RequestInfo
 from testbed.message.prediction import counterparts, use_slots
-from testbed.message.side_info import RequestInfo
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Carried:
 
 
 @dataclass
-class Feedback:
+class ErrorFeedback:
     carried: dict[int, Carried] = field(default_factory=dict)
     """By slot."""
     unsettled_reply: int | None = None

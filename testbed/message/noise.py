@@ -14,11 +14,11 @@ from testbed.core.events.message import RecordCounts
 from testbed.core.nodes import DIRECTIONS, Direction
 from testbed.core.seeds import derive_seed
 from testbed.message.exact import is_positive, takes_noise
+from testbed.message.framing import NoiseDraw
 from testbed.message.noise_settings import AwgnOptions
 from testbed.message.parcel import Dropped
 from testbed.message.prediction import counterparts
 from testbed.message.settings import MessageSettings
-from testbed.message.side_info import NoiseDraw
 
 
 def power_schedule(exponent: float, rounds: int) -> list[float]:

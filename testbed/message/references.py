@@ -52,8 +52,8 @@ class ReferenceStore:
         largest = self._largest_message
         return max(min(MOST_MESSAGES * largest, MOST_BYTES), LEAST_MESSAGES * largest)
 
-    def make_room_for(self, message_bytes: int) -> None:
-        self._largest_message = max(self._largest_message, message_bytes)
+    def make_room_for(self, records: Mapping[str, Arrays]) -> None:
+        self._largest_message = max(self._largest_message, sum(map(bytes_of, records.values())))
 
     def find(self, numbers: dict[int, int]) -> dict[int, Version]:
         """Those that are still here, under the same keys."""

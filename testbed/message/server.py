@@ -16,14 +16,21 @@ from testbed.message.downlink import Downlink, Route
 from testbed.message.effects import Effects
 from testbed.message.endpoint import Endpoint, Packed, count_record, plain_blocks, raw_sizes
 from testbed.message.erasures import Concealer
-from testbed.message.framing import LAST_VALUE, Block, Label, Mode
+from testbed.message.framing import (
+    LAST_VALUE,
+    Block,
+    Label,
+    Mode,
+    NoiseDraw,
+    ReplyInfo,
+    RequestInfo,
+)
 from testbed.message.noise import NoisyChannels
 from testbed.message.parcel import Dropped, OutOfStep, Parcel
 from testbed.message.prediction import slot_of, use_slots
-from testbed.message.references import ReferenceStore, Version, bytes_of
+from testbed.message.references import ReferenceStore, Version
 from testbed.message.residual import clip
 from testbed.message.settings import MessageSettings
-from testbed.message.side_info import NoiseDraw, ReplyInfo, RequestInfo
 
 _NEARLY_ALL = 0.75  # Of the clients. An exchange with so many keeps them on one stream.
 
@@ -152,7 +159,7 @@ class ServerEndpoint(Endpoint):
         records = next(iter(parcels.values())).records
         slots = {record: slot_of(record, arrays) for record, arrays in records.items()}
         self._models = self._models or dict.fromkeys(slots.values())
-        self.references.make_room_for(sum(map(bytes_of, records.values())))
+        self.references.make_room_for(records)
         self._router.update(
             {slots[record]: arrays for record, arrays in records.items()}, self._models
         )
@@ -260,7 +267,7 @@ class ServerEndpoint(Endpoint):
     def _keep_last_values(
         self, client: _Client, records: Mapping[str, Arrays], round_: int
     ) -> None:
-        self.references.make_room_for(sum(map(bytes_of, records.values())))
+        self.references.make_room_for(records)
         versions = {
             slot_of(record, arrays): Version(next(self._numbers), Reference(dict(arrays)), round_)
             for record, arrays in records.items()

@@ -9,7 +9,7 @@ from testbed.codec import stream
 from testbed.codec.base import Array
 from testbed.codec.header import read_header
 from testbed.message.coder import NO_CODEC, Reference
-from testbed.message.feedback import Feedback
+from testbed.message.feedback import ErrorFeedback
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Received:
 class ClientState:
     received: dict[int, Received] = field(default_factory=dict)
     """By number."""
-    feedback: Feedback = field(default_factory=Feedback)
+    feedback: ErrorFeedback = field(default_factory=ErrorFeedback)
     bound_to: dict[int, int] = field(default_factory=dict)
     """For a reply's slot, the version to which its error was added and which it must refer to."""
     arrivals: list[float] = field(default_factory=lambda: [0.0, 0.0])

@@ -12,11 +12,10 @@ from testbed.codec.base import Arrays
 from testbed.codec.layout import is_exact
 from testbed.message.coder import NO_REFERENCE, Coder, Reference
 from testbed.message.feedback import Carried, payable, still_owed
-from testbed.message.framing import LAST_VALUE, Block, Label, Mode
+from testbed.message.framing import LAST_VALUE, Block, Label, Mode, RequestInfo
 from testbed.message.prediction import best_reference, is_update, slot_of
 from testbed.message.residual import Residual, clip, distance, subtract
 from testbed.message.settings import Coding
-from testbed.message.side_info import RequestInfo
 from testbed.message.state import ClientState
 
 _WORTH_IT = 0.9  # Of the energy. Any far smaller record leaves about 1, and at times just under.

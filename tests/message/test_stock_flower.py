@@ -11,7 +11,7 @@ from flwr.common import serde
 from flwr.serverapp.strategy import FedAvg
 
 from testbed.core.errors import InputError
-from testbed.flower import client_state
+from testbed.flower import compression
 from testbed.flower.compression import CompressedGrid, CompressionMod
 from testbed.flower.private import set_identity
 from tests.message.coarse import NAME as COARSE
@@ -115,7 +115,7 @@ def test_a_node_that_lost_its_context_costs_one_update():
 @pytest.fixture
 def memory_files(monkeypatch, tmp_path):
     monkeypatch.setenv("FLWR_HOME", str(tmp_path))
-    monkeypatch.setattr(client_state, "_MOST_IN_CONTEXT", SIZE)
+    monkeypatch.setattr(compression, "_MOST_IN_CONTEXT", SIZE)
     (tmp_path / "testbed.memory").mkdir()
     return tmp_path / "testbed.memory"
 
@@ -128,7 +128,7 @@ def test_a_large_memory_is_one_private_file_and_changes_no_result(memory_files, 
     assert [file.stat().st_mode & 0o77 for file in memory_files.iterdir()] == [0] * len(NODES)
     assert serde.context_to_proto(deployment.contexts[11]).ByteSize() < 200
 
-    monkeypatch.setattr(client_state, "_MOST_IN_CONTEXT", 100 * SIZE)
+    monkeypatch.setattr(compression, "_MOST_IN_CONTEXT", 100 * SIZE)
     in_context = Deployment(lambda: client_app(CompressionMod(COARSE)))
     assert np.array_equal(result, federate(CompressedGrid(in_context, COARSE)))
 

@@ -18,7 +18,6 @@ class AppOrder(Event, frozen=True):
     app_folder: str
     run_config: dict[str, bool | int | float | str]
     """Flat, with dotted keys, as Flower hands it to the app."""
-    rounds: int | None
     round_timeout: float | None
     compute: float | None
     threads: int
