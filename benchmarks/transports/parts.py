@@ -133,7 +133,7 @@ def cell(folder: Path) -> Iterator[Result]:
 def stale_rate_overflow(seed: int) -> float:
     """Each client learns the rate with the cell to itself, and then all upload at once."""
     link = {"rate": "50Mbit", "delay": "10ms", "loss": 0.3}
-    net, clients = VirtualNetwork("fountain", link, 16, CELL, seed), range(16)
+    net, clients = VirtualNetwork("fountain", link, 16, CELL, seed, batched=True), range(16)
     for client in clients:
         net.send(client, 1, bytes(MB // 2), {SERVER: b""})
         assert net.settle(60)

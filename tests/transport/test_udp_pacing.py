@@ -3,7 +3,6 @@
 import pytest
 
 from testbed.core.nodes import SERVER
-from testbed.transport.conformance.virtual import VirtualNetwork
 
 A_POINT = 0.01
 
@@ -24,9 +23,9 @@ def carry(net, message, size, clients, uplink):
     return 1 - arrived / (size * clients), max(at for at, _ in mine) - began
 
 
-def check(link, size, rate, most_time, clients=1, cell=None, uplink=True):
+def check(network, link, size, rate, most_time, clients=1, cell=None, uplink=True):
     """From the first message on. The last must also use the link well."""
-    net = VirtualNetwork("udp", link, clients, cell)
+    net = network("udp", link, clients, cell)
     for message in (1, 2, 3):
         before = getattr(net.air.counters(), "uplink" if uplink else "downlink")
         lost, seconds = carry(net, message, size, clients, uplink)
@@ -42,32 +41,32 @@ def check(link, size, rate, most_time, clients=1, cell=None, uplink=True):
 @pytest.mark.parametrize("loss", [0, 0.3])
 @pytest.mark.parametrize("delay", [0.002, 0.03, 0.3])
 @pytest.mark.parametrize("rate", [50e3, 200e3, 1e6, 10e6])
-def test_no_rate_or_delay_adds_to_the_loss(rate, delay, loss):
+def test_no_rate_or_delay_adds_to_the_loss(network, rate, delay, loss):
     link = {"rate": f"{rate:.0f}bit", "delay": f"{delay}s", "loss": loss}
-    check(link, 111_000, rate, most_time=1.5)
+    check(network, link, 111_000, rate, most_time=1.5)
 
 
 @pytest.mark.parametrize(
     ("rate", "queue"), [(1e6, "2 packets"), (10e6, "5 packets"), (100e6, "10ms"), (1e6, "1s")]
 )
-def test_no_queue_adds_to_the_loss(rate, queue):
+def test_no_queue_adds_to_the_loss(network, rate, queue):
     link = {"rate": f"{rate:.0f}bit", "delay": "0.03s", "loss": 0.1, "queue": queue}
-    check(link, 400_000, rate, most_time=1.5)
+    check(network, link, 400_000, rate, most_time=1.5)
 
 
 @pytest.mark.parametrize("uplink", [True, False])
 @pytest.mark.parametrize(("clients", "rate"), [(4, 1e6), (16, 2e6), (16, 20e6)])
-def test_no_shared_cell_adds_to_the_loss(clients, rate, uplink):
+def test_no_shared_cell_adds_to_the_loss(network, clients, rate, uplink):
     link, cell = {"rate": "10Mbit", "delay": "0.02s", "loss": 0.1}, {"rate": f"{rate:.0f}bit"}
-    check(link, 60_000, rate, 2, clients, cell, uplink)
+    check(network, link, 60_000, rate, 2, clients, cell, uplink)
 
 
-def test_a_path_that_grows_longer_is_not_taken_for_a_queue():
+def test_a_path_that_grows_longer_is_not_taken_for_a_queue(network):
     link = {"rate": "2Mbit", "delay": "0.03s", "schedule": [{"at": "0.5s", "delay": "100ms"}]}
-    check(link, 300_000, 2e6, most_time=1.5)
+    check(network, link, 300_000, 2e6, most_time=1.5)
 
 
-def test_the_values_that_are_lost_are_the_share_that_was_asked_for():
-    net = VirtualNetwork("udp", {"rate": "200kbit", "delay": "30ms", "loss": 0.05})
+def test_the_values_that_are_lost_are_the_share_that_was_asked_for(network):
+    net = network("udp", {"rate": "200kbit", "delay": "30ms", "loss": 0.05})
     lost = [carry(net, message, 111_000, 1, uplink=True)[0] for message in range(1, 61)]
     assert sum(lost) / len(lost) == pytest.approx(0.05, abs=A_POINT)
