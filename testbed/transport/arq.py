@@ -41,18 +41,11 @@ class _ArqSender(Sender):
 
     def owes(self, peer: int, controller: CongestionController, now: float) -> bool:
         delays = controller.delays
-        wait = (
-            controller.round_trip
-            + delays.allowance
-            + delays.queue
-            + delays.high
-            + 2 / controller.rate
-        )
-        self._timeout = 1.1 * wait + _TIMEOUT_SLACK
-        while self._in_flight and (
-            self._in_flight[0][1] in self._acknowledged or self.wake_at() <= now
-        ):
-            self._unsent.append(self._in_flight.popleft()[1])
+        wait = controller.round_trip + delays.allowance + delays.queue + delays.high
+        self._timeout = 1.1 * (wait + 2 / controller.rate) + _TIMEOUT_SLACK
+        in_flight = self._in_flight
+        while in_flight and (in_flight[0][1] in self._acknowledged or self.wake_at() <= now):
+            self._unsent.append(in_flight.popleft()[1])
         while self._unsent and self._unsent[0] in self._acknowledged:
             self._unsent.popleft()
         return bool(self._unsent)

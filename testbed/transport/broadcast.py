@@ -41,9 +41,8 @@ class _StreamSender(FountainSender):
         served = 1 - _LEFT_BEHIND / len(self.waiting)
         if served <= 0.5 or block == self._layout.blocks - 1:
             return 0
-        return controller.losses.packets_for(
-            self._layout.symbols(block), NormalDist().inv_cdf(served)
-        )
+        deviations = NormalDist().inv_cdf(served)
+        return controller.losses.packets_for(self._layout.symbols(block), deviations)
 
 
 class _RestSender(FountainSender):

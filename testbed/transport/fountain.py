@@ -113,9 +113,8 @@ class FountainSender(Sender):
             if deficit:
                 sent = self._sequences[block]
                 in_flight = len(sent) - bisect_right(sent, progress.settled)
-                owed = max(
-                    round(deficit / share) - in_flight, self._least(block, controller) - len(sent)
-                )
+                least = self._least(block, controller) - len(sent)
+                owed = max(round(deficit / share) - in_flight, least)
                 if owed > 0:
                     return block, owed
                 unsure.append((block, deficit, in_flight))

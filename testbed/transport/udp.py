@@ -59,9 +59,8 @@ class Udp(Fountain):
     def new_controller(self, log: SendLog, peer: int) -> CongestionController:
         station, known = self.station, self._peers[peer]
         client = station.node if peer == station.parent else peer
-        return CautiousController(
-            log, known.losses, known.base_delay.jitter, station.clients, client
-        )
+        jitter = known.base_delay.jitter
+        return CautiousController(log, known.losses, jitter, station.clients, client)
 
     def new_receiver(self, part: Part, size: int) -> Receiver:
         return _OnceReceiver(size, self._window, self._order)
@@ -101,9 +100,8 @@ class _OnceSender(Sender):
     def probe(self, peer: int, sequence: int) -> bytes:
         if self._unsent:
             return _REPORT_REQUEST
-        return self._rest_place + (
-            b"" if self._rest_has_arrived else self._rest.probe(peer, sequence)
-        )
+        symbol = b"" if self._rest_has_arrived else self._rest.probe(peer, sequence)
+        return self._rest_place + symbol
 
     def hear(self, peer: int, done: bool, status: bytes, settled: int) -> bool:
         self._settled = max(settled, self._settled)

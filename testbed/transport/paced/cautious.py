@@ -161,10 +161,8 @@ class CautiousController(CongestionController):
             self._increase, self._grown_at = 0.0, now
         elif ack.sent_at >= self._grown_at:
             largest = p.MAX_CAUTIOUS_STEP / (2 if self._allowance else 1)
-            self._increase, self._grown_at = (
-                min(2 * self._increase + target * p.CAUTIOUS_STEP, largest),
-                now,
-            )
+            self._increase = min(2 * self._increase + target * p.CAUTIOUS_STEP, largest)
+            self._grown_at = now
             self._grow(min(self._pace, p.MAX_GROWTH * (served or self._pace)), met_queue)
         if queue <= target:
             self._high_waits.clear()
@@ -191,9 +189,8 @@ class CautiousController(CongestionController):
     def _grow(self, pace: float, met_queue: bool) -> None:
         """Once a round trip, by a factor, as far as the packet's own time allows."""
         shared_growth = 1.0
-        if self._allowance or (
-            self._slot_time < p.BLIND_SLOT and self._longest_wait > p.BLIND_WAIT
-        ):
+        hides_jitter = self._slot_time < p.BLIND_SLOT and self._longest_wait > p.BLIND_WAIT
+        if self._allowance or hides_jitter:
             growth = 1.0 if self._has_queued else p.BLIND_GROWTH
         else:
             growth = 1 + max(1 - self._busy / p.BUSY, 0) / 2 if self._busy else 2

@@ -13,12 +13,8 @@ class QueueEstimator:
 
     def __init__(self) -> None:
         self.queue = 0.0  # Seconds, for the newest packet.
-        self.lasting = (
-            0.0  # The lesser of the last two readings. One alone may be a stalled process.
-        )
-        self.allowance = (
-            0.0  # Delay that draining does not remove: jitter, or a path that has grown longer.
-        )
+        self.lasting = 0.0  # The lesser of the last two readings, as one may be a stalled process.
+        self.allowance = 0.0  # Delay that draining does not remove: jitter, or a longer path.
         self.low = p.QUEUE_TARGET / 2  # Below this the queue counts as empty.
         self.high = p.QUEUE_TARGET  # Above this it must be drained.
         self.share = 0.0  # One packet's time, which is added to both thresholds.
