@@ -42,8 +42,8 @@ class _Inflow:
 
 
 @dataclass
-class _Peer:
-    """Made at the first contact, so that a peer costs nothing until then."""
+class _Path:
+    """Made at the first contact, so that the path to a peer costs nothing until then."""
 
     losses: LossEstimator = field(default_factory=LossEstimator)
     base_delay: BaseDelay = field(default_factory=BaseDelay)
@@ -66,7 +66,7 @@ class PacedTransport(DatagramTransport):
         self.max_status = station.max_datagram - wire.REPORT_OVERHEAD
         self._mtu = station.max_datagram + IP_UDP_BYTES
         self._lanes: dict[int, Lane] = {}
-        self._peers: defaultdict[int, _Peer] = defaultdict(_Peer)
+        self._peers: defaultdict[int, _Path] = defaultdict(_Path)
         self._busy_lanes: dict[int, Lane] = {}
         self._flows_left: dict[int, Counter[int]] = {}
         self._reporting: dict[_Inflow, None] = {}
