@@ -6,7 +6,7 @@ import os
 import socket
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -64,6 +64,15 @@ class Channel:
                 self._socket.sendall(_HEADER.pack(len(body), len(fds)) + body)
                 for start in range(0, len(fds), _DESCRIPTORS_AT_ONCE):
                     socket.send_fds(self._socket, [b"+"], fds[start : start + _DESCRIPTORS_AT_ONCE])
+        except ConnectionError as error:
+            raise ChannelClosed from error
+
+    def send_all(self, events: Iterable[Event]) -> None:
+        """In one write."""
+        frames = b"".join(_HEADER.pack(len(body), 0) + body for body in map(_encode, events))
+        try:
+            with self._sending:
+                self._socket.sendall(frames)
         except ConnectionError as error:
             raise ChannelClosed from error
 

@@ -20,6 +20,7 @@ _SHORTHANDS = {
     "codec": "name",
     "noise": "name",
     "link": "profile",
+    "compute": "train",
     "trace": "file",
 }
 _MAX_PROBLEMS = 8

@@ -10,9 +10,10 @@ from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
 from testbed.core.seeds import derive_seed
 from testbed.core.settings import BadKey, Settings
-from testbed.core.units import Fraction, Seconds, Size
+from testbed.core.units import Fraction, Size
 from testbed.link.settings import ClientLink, Link
 from testbed.scenario.app import ConfigValue
+from testbed.scenario.compute import Compute, ComputeField
 from testbed.scenario.node_config import NodeConfig
 
 _MIN_MEMORY = 6 * 2**20  # The least that a container engine takes.
@@ -75,8 +76,8 @@ class Group(Settings):
     """Or its part of all clients, drawn by the seed from those that no group lists."""
     link: Link | None = None
     """Overrides of the scenario's link."""
-    compute: Seconds | None = None
-    """Overrides the scenario's compute time."""
+    compute: ComputeField | None = None
+    """Overrides of the scenario's compute times."""
     node_config: NodeConfig | None = None
     """Overrides of the scenario's node config."""
     resources: Resources | None = None
@@ -109,10 +110,17 @@ class Device:
     client: int
     group: str | None
     link: ClientLink
-    compute: float | None
+    work: Compute | None
+    """None if its work takes the time that it takes on this machine."""
     resources: Resources | None
     faults: Faults
     node_config: dict[str, ConfigValue]
+
+    @property
+    def compute(self) -> float | None:
+        """The fixed time of a training call, which is all that the real clock holds."""
+        train = self.work.train if self.work else None
+        return train.seconds if train and not train.per_example else None
 
 
 def assign(groups: Mapping[str, Group], clients: int, seed: int) -> dict[int, str]:

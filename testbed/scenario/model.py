@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from testbed.core.nodes import MAX_CLIENTS, SERVER
+from testbed.core.nodes import MAX_CLIENTS, MAX_VIRTUAL_CLIENTS, SERVER
 from testbed.core.plugins import Choice
 from testbed.core.settings import AnyCase, BadKey, Settings, explain
 from testbed.core.topology import Topology
@@ -27,10 +27,11 @@ from testbed.message.noise_settings import Noise
 from testbed.message.settings import CodecSettings, MessageSettings, NoiseSettings, Weighting
 from testbed.scenario import yaml_text
 from testbed.scenario.app import ROUNDS_KEY, App, ConfigValue, find_app
+from testbed.scenario.compute import Compute, ComputeField
 from testbed.scenario.groups import Device, Faults, Group, Resources, assign
 from testbed.scenario.node_config import NodeConfig, for_client, paths_in
 from testbed.scenario.study import Sweep, Target
-from testbed.transport.base import Transport
+from testbed.transport.base import DatagramTransport, Transport
 from testbed.transport.registry import TRANSPORTS
 
 MAX_ROUNDS = 1_000_000
@@ -41,9 +42,12 @@ class StockFlower(Transport):
     """Stands for Flower's own SuperLink and SuperNodes, which take the place of the modems."""
 
 
-ALL_TRANSPORTS = replace(
-    TRANSPORTS, bundled={**TRANSPORTS.bundled, "flower": f"{__name__}:StockFlower"}
-)
+class IdealTransport(Transport):
+    """Stands for the virtual clock's transfers without packets: bytes / (1 - loss) at the rate."""
+
+
+_WITHOUT_A_MODEM = {"flower": f"{__name__}:StockFlower", "ideal": f"{__name__}:IdealTransport"}
+ALL_TRANSPORTS = replace(TRANSPORTS, bundled={**TRANSPORTS.bundled, **_WITHOUT_A_MODEM})
 
 AppField = Annotated[
     App,
@@ -66,14 +70,16 @@ class Scenario(Settings):
     """Overrides of the app's run config, nested keys too."""
     node_config: NodeConfig = Field(default={})
     """More keys for each client's `context.node_config`; `{client}` stands for its number."""
-    clients: StrictInt = Field(default=2, ge=1, le=MAX_CLIENTS)
-    """How many clients there are; each one's number is its `partition-id`."""
+    clients: StrictInt = Field(default=2, ge=1, le=MAX_VIRTUAL_CLIENTS)
+    """How many clients there are, up to 1,000 on the real clock; each is a `partition-id`."""
     rounds: Annotated[StrictInt, Field(ge=1, le=MAX_ROUNDS)] | None = None
     """Shorthand for the app's `num-server-rounds`."""
     seed: StrictInt = Field(default=0, ge=0, lt=2**63)
     """Fixes the links, the groups, the sampling, the noise and the app's random numbers."""
     round_timeout: Seconds | None = None
     """The longest wait for the replies to one exchange, if the app's own is longer."""
+    clock: Annotated[Literal["real", "virtual"], AnyCase] = "real"
+    """`virtual` simulates time, with no sockets, and ignores `runtime`."""
     runtime: Annotated[Literal["auto", "namespaces", "docker"], AnyCase] = "auto"
     """Where nodes run; `auto` takes namespaces wherever they can hold the scenario."""
     emulator: Annotated[Literal["auto", "userspace", "netem"], AnyCase] = "auto"
@@ -84,8 +90,8 @@ class Scenario(Settings):
     """Each client's own radio link."""
     cell: Cell | None = None
     """Capacity that all clients share."""
-    compute: Seconds | None = None
-    """A client's training reply is held until this long after it began."""
+    compute: ComputeField | None = None
+    """How long a client's training takes, or a mapping with a time for each kind of work."""
     resources: Resources | None = None
     """CPU and memory limits for each client; they need the `docker` runtime."""
     groups: dict[str, Group] = Field(default={})
@@ -124,6 +130,10 @@ class Scenario(Settings):
     def _check_across_keys(self) -> Self:
         if self.round_timeout == 0:
             raise BadKey("round_timeout", "no reply can come in no time. Write it like 60s.")
+        if self.clock == "virtual":
+            self._check_virtual_clock()
+        else:
+            self._check_real_clock()
         _ = self.run_config, self.messages
         if self.devices()[0].link.mtu < (least := self.transport.plugin.min_mtu):
             raise BadKey("link.mtu", f"{self.transport.name} needs at least {least} bytes.")
@@ -141,6 +151,36 @@ class Scenario(Settings):
                     "Remove this key, or use transport tcp.",
                 )
         return self
+
+    def _check_real_clock(self) -> None:
+        if self.clients > MAX_CLIENTS:
+            cause = f"the real clock holds at most {MAX_CLIENTS}."
+            raise BadKey("clients", f"{cause} Use fewer, or write clock: virtual.")
+        if self.uses_ideal_transport:
+            cause = "ideal sends no packets, so it cannot cross real sockets."
+            raise BadKey("transport", f"{cause} Write clock: virtual, or use transport fountain.")
+        for key, compute in self._at_each_level("compute").items():
+            if compute.needs_virtual_clock():
+                cause = "the real clock holds only a fixed time for training."
+                raise BadKey(key, f"{cause} Write it like 2s, or write clock: virtual.")
+
+    def _check_virtual_clock(self) -> None:
+        if not (self.uses_ideal_transport or issubclass(self.transport.plugin, DatagramTransport)):
+            cause = f"{self.transport.name} uses the kernel's sockets, which need the real clock."
+            raise BadKey("transport", f"{cause} Use transport quic or ideal, or clock: real.")
+        if self.emulator == "netem":
+            cause = "netem is in the kernel, which has no virtual clock."
+            raise BadKey("emulator", f"{cause} Write emulator: auto, or clock: real.")
+        for key, resources in self._at_each_level("resources").items():
+            if resources.written():
+                cause = "on the virtual clock a client has no container to limit."
+                raise BadKey(key, f"{cause} Describe a slow device with compute.")
+
+    def _at_each_level(self, key: str) -> dict[str, Any]:
+        """The values that the scenario and its groups give a key, by where they are written."""
+        levels = {"": self, **{f"groups.{name}.": group for name, group in self.groups.items()}}
+        values = {prefix + key: getattr(level, key) for prefix, level in levels.items()}
+        return {place: value for place, value in values.items() if value is not None}
 
     @cached_property
     def run_config(self) -> dict[str, ConfigValue]:
@@ -190,6 +230,10 @@ class Scenario(Settings):
         return self.transport.plugin is StockFlower
 
     @property
+    def uses_ideal_transport(self) -> bool:
+        return self.transport.plugin is IdealTransport
+
+    @property
     def limits_resources(self) -> bool:
         return any(device.resources for device in self.devices())
 
@@ -211,11 +255,14 @@ class Scenario(Settings):
         limits = {}
         for resources in (self.resources, group.resources):
             limits.update(resources.written() if resources else {})
+        times = {}
+        for compute in (self.compute, group.compute):
+            times.update(compute.written() if compute else {})
         return Device(
             client=0,
             group=name,
             link=self._link_of(group, "link" if name is None else f"groups.{name}.link"),
-            compute=self.compute if group.compute is None else group.compute,
+            work=Compute(**times) if times else None,
             resources=Resources(**limits) if limits else None,
             faults=group.faults or Faults(),
             node_config=self.node_config | (group.node_config or {}),

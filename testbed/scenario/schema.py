@@ -15,7 +15,7 @@ from testbed.scenario.model import ALL_TRANSPORTS, Scenario
 Schema = dict[str, Any]
 
 REGISTRIES: tuple[Registry[Any], ...] = (ALL_TRANSPORTS, CODECS, NOISES)
-_TAKE_A_BARE_NAME = ("Link", "Profile", "Trace")
+_TAKE_A_BARE_NAME = ("Compute", "Link", "Profile", "Trace")
 
 
 def bundled_options(registry: Registry[Any]) -> dict[str, type[Settings]]:

@@ -7,6 +7,15 @@ from testbed.core.events import Event
 Status = Literal["completed", "failed", "interrupted"]
 
 
+class SimulationOrder(Event, frozen=True):
+    """Starts the simulator, which plays a whole run on the virtual clock."""
+
+    scenario: dict[str, Any]
+    folder: str
+    workers: int
+    ray: str | None
+
+
 class Ready(Event, frozen=True):
     """A modem or an app process can take its first message."""
 
