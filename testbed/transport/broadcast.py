@@ -77,17 +77,17 @@ class Broadcast(Fountain):
             super().send(send, now)
             return
         self._streamed.add(send.message)
-        encoder = Encoder(Body(send.shared), self.max_payload, self._repairs, ends_short=True)
+        encoder = Encoder(Body(send.shared), self.max_payload, self.code, ends_short=True)
         stream = _StreamSender(send.message, Part.SHARED, send.own, encoder, self._window)
         self.start(EVERYONE, stream, now)
         for peer in send.own:
-            encoder = Encoder(send.rest(peer), self.max_payload, self._repairs)
+            encoder = Encoder(send.rest(peer), self.max_payload, self.code)
             rest = _RestSender(send.message, Part.REST, [peer], encoder, self._window)
             rest.stream = stream
             self.start(peer, rest, now)
 
     def new_receiver(self, part: Part, size: int) -> Receiver:
-        return FountainReceiver(size, self._window, ends_short=part == Part.SHARED)
+        return FountainReceiver(size, self.code, self._window, ends_short=part == Part.SHARED)
 
     def receive(self, datagram: bytes, peer: int, now: float) -> None:
         if peer == self.station.parent and len(datagram) > wire.DATA_OVERHEAD:

@@ -15,7 +15,7 @@ from testbed.transport.paced.controller import CongestionController
 from testbed.transport.paced.flows import Malformed, Receiver, Sender
 from testbed.transport.paced.transport import PacedTransport
 from testbed.transport.paced.wire import Part
-from testbed.transport.raptor import Decoder, Encoder, RepairCache, encoders_for
+from testbed.transport.raptor import Code, Decoder, Encoder, RaptorQ, encoders_for
 from testbed.transport.station import Station
 
 # Standard deviations of spare symbols, so that few transfers need another round trip.
@@ -28,19 +28,19 @@ class Fountain(PacedTransport):
 
     def __init__(self, options: Any, station: Station) -> None:
         super().__init__(options, station)
-        self._repairs = RepairCache(self.open_transfers)
+        self.code: Code = RaptorQ(self.open_transfers)  # The virtual driver has a cheaper one.
         self._window = self.max_status // 2 - 1  # The blocks that one report can describe.
 
     def send(self, send: Send, now: float) -> None:
-        for peer, encoder in encoders_for(send, self.max_payload, self._repairs).items():
+        for peer, encoder in encoders_for(send, self.max_payload, self.code).items():
             sender = FountainSender(send.message, Part.WHOLE, [peer], encoder, self._window)
             self.start(peer, sender, now)
 
     def rest(self) -> None:
-        self._repairs.clear()
+        self.code.clear()
 
     def new_receiver(self, part: Part, size: int) -> Receiver:
-        return FountainReceiver(size, self._window)
+        return FountainReceiver(size, self.code, self._window)
 
 
 @dataclass
@@ -134,9 +134,9 @@ class FountainSender(Sender):
 
 
 class FountainReceiver(Receiver):
-    def __init__(self, size: int, window: int, ends_short: bool = False) -> None:
+    def __init__(self, size: int, code: Code, window: int, ends_short: bool = False) -> None:
         super().__init__()
-        self._decoder, self._window = Decoder(size, ends_short), window
+        self._decoder, self._window = Decoder(size, code, ends_short), window
 
     def take(self, payload: bytes) -> None:
         self.body = self._decoder.take(payload)

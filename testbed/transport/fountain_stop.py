@@ -13,7 +13,7 @@ from testbed.transport.fountain import Fountain
 from testbed.transport.paced.controller import CongestionController
 from testbed.transport.paced.flows import Receiver, Sender
 from testbed.transport.paced.wire import Part
-from testbed.transport.raptor import Decoder, Encoder, encoders_for
+from testbed.transport.raptor import Code, Decoder, Encoder, encoders_for
 
 _STOP = b"STOP"
 
@@ -31,11 +31,11 @@ class FountainStop(Fountain):
     Options = StopOptions
 
     def send(self, send: Send, now: float) -> None:
-        for peer, encoder in encoders_for(send, self.max_payload, self._repairs).items():
+        for peer, encoder in encoders_for(send, self.max_payload, self.code).items():
             self.start(peer, _BurstSender(send.message, peer, encoder, self.options), now)
 
     def new_receiver(self, part: Part, size: int) -> Receiver:
-        return _SilentReceiver(size)
+        return _SilentReceiver(size, self.code)
 
     def late_receiver(self) -> Receiver:
         return _Stopper()
@@ -81,9 +81,9 @@ class _BurstSender(Sender):
 
 
 class _SilentReceiver(Receiver):
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, code: Code) -> None:
         super().__init__()
-        self._decoder = Decoder(size)
+        self._decoder = Decoder(size, code)
 
     def take(self, payload: bytes) -> bytes | None:
         self.body = self._decoder.take(payload)

@@ -1,6 +1,7 @@
 """RaptorQ, block by block. Source symbols are plain slices, so a clean link costs no coding."""
 
 import struct
+from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -18,11 +19,11 @@ _SHORT_END_SYMBOLS = 192
 _ALIGNMENT = 8
 _SMALLEST_FULL_SYMBOL = 64
 # The block, and then the library's own four bytes: zero, and the symbol's number.
-_SYMBOL_HEADER = struct.Struct(">HI")
+SYMBOL_HEADER = struct.Struct(">HI")
 _BLOCK_BYTES = 2
 _block_and_zeros = itemgetter(slice(4))  # No symbol's number needs more than two bytes.
-_number = itemgetter(slice(4, _SYMBOL_HEADER.size))
-_symbol = itemgetter(slice(_SYMBOL_HEADER.size, None))
+_number = itemgetter(slice(4, SYMBOL_HEADER.size))
+_symbol = itemgetter(slice(SYMBOL_HEADER.size, None))
 _CACHE_BYTES = 128 << 20
 _SPARE_BLOCKS = 512
 _RESERVE_EVERY = 128
@@ -39,7 +40,7 @@ class Layout:
 
     @classmethod
     def fitting(cls, size: int, max_payload: int, ends_short: bool) -> "Layout":
-        symbol = (max_payload - _SYMBOL_HEADER.size) // _ALIGNMENT * _ALIGNMENT
+        symbol = (max_payload - SYMBOL_HEADER.size) // _ALIGNMENT * _ALIGNMENT
         count = -(-size // symbol)
         if count <= BLOCK_SYMBOLS:  # Pad a small body as little as possible.
             symbol = -(-size // (count * _ALIGNMENT)) * _ALIGNMENT
@@ -86,14 +87,48 @@ class _Repairs:
         self.symbols = self._encoder.get_encoded_packets(count)[self._count :]
 
 
-class RepairCache:
+class Code(ABC):
+    """Makes repair symbols, and decodes with them."""
+
+    @abstractmethod
+    def repairs(self, encoder: "Encoder", block: int, numbers: range, likely: int) -> list[bytes]:
+        """Payloads. Repairs count from 0, and those up to `likely` may be asked for next."""
+
+    @abstractmethod
+    def decode(self, layout: Layout, block: int, symbols: dict[bytes, bytes]) -> bytes | None:
+        """From payloads by their number, some of them repairs. None if it needs more."""
+
+    def clear(self) -> None:  # noqa: B027
+        """Nothing is left to send."""
+
+
+class RaptorQ(Code):
     """Keeps the repair symbols that were used last. Recipients of the same bytes share them."""
 
     def __init__(self, open_transfers: Callable[[], int]) -> None:
         self._open_transfers = open_transfers
         self._blocks: OrderedDict[Hashable, _Repairs] = OrderedDict()
 
-    def find(self, key: Hashable, make: Callable[[], _Repairs]) -> _Repairs:
+    def repairs(self, encoder: "Encoder", block: int, numbers: range, likely: int) -> list[bytes]:
+        (start, stop), size = encoder.layout.span(block), encoder.layout.symbol
+        key = (encoder.identity_up_to(stop), size, start, stop)
+        repairs = self._find(key, lambda: _Repairs(encoder.body.read(start, stop), size))
+        if len(repairs.symbols) < numbers.stop:
+            repairs.grow(likely)
+        prefix = block.to_bytes(_BLOCK_BYTES)
+        return [prefix + symbol for symbol in repairs.symbols[numbers.start : numbers.stop]]
+
+    def decode(self, layout: Layout, block: int, symbols: dict[bytes, bytes]) -> bytes | None:
+        import raptorq
+
+        start, stop = layout.span(block)
+        decoder = raptorq.Decoder.with_defaults(stop - start, layout.symbol)
+        for payload in symbols.values():
+            if data := decoder.decode(payload[_BLOCK_BYTES:]):
+                return bytes(data)
+        return None
+
+    def _find(self, key: Hashable, make: Callable[[], _Repairs]) -> _Repairs:
         if key not in self._blocks:
             weight = sum(repairs.weight for repairs in self._blocks.values())
             # With fewer blocks than are being sent, each would be made anew for every few packets.
@@ -115,14 +150,14 @@ class Encoder:
         self,
         body: Body,
         max_payload: int,
-        cache: RepairCache,
+        code: Code,
         shared: Hashable = None,
         shared_size: int = 0,
         ends_short: bool = False,
     ) -> None:
         """Encoders with the same `shared` key have the same first `shared_size` bytes."""
         self.layout = Layout.fitting(len(body), max_payload, ends_short)
-        self._body, self._cache = body, cache
+        self.body, self._code = body, code
         self._shared, self._shared_size, self._own = shared, shared_size, object()
         self._made = [0] * self.layout.blocks
 
@@ -136,7 +171,8 @@ class Encoder:
             cycle = 20 * count + 200
             first = (made - count) % cycle
             likely = first + max(most, planned) * 9 // 8 + 32
-            payloads = self._repair(block, first, min(first + most, cycle), min(likely, cycle))
+            numbers = range(first, min(first + most, cycle))
+            payloads = self._code.repairs(self, block, numbers, min(likely, cycle))
         self._made[block] += len(payloads)
         return payloads
 
@@ -144,26 +180,21 @@ class Encoder:
         return self._source(block, self.layout.symbols(block) - 1, 1)[0]
 
     def _source(self, block: int, first: int, count: int) -> list[bytes]:
-        size, pack = self.layout.symbol, _SYMBOL_HEADER.pack
+        size, pack = self.layout.symbol, SYMBOL_HEADER.pack
         start = self.layout.span(block)[0] + first * size
-        data = self._body.read(start, start + count * size).ljust(count * size, b"\0")
+        data = self.body.read(start, start + count * size).ljust(count * size, b"\0")
         return [pack(block, first + n) + data[n * size : (n + 1) * size] for n in range(count)]
 
-    def _repair(self, block: int, first: int, last: int, likely: int) -> list[bytes]:
-        (start, stop), size = self.layout.span(block), self.layout.symbol
-        key = (self._shared if stop <= self._shared_size else self._own, size, start, stop)
-        repairs = self._cache.find(key, lambda: _Repairs(self._body.read(start, stop), size))
-        if len(repairs.symbols) < last:
-            repairs.grow(likely)
-        number = block.to_bytes(_BLOCK_BYTES)
-        return [number + symbol for symbol in repairs.symbols[first:last]]
+    def identity_up_to(self, stop: int) -> Hashable:
+        """Equal for encoders whose bodies start with the same `stop` bytes."""
+        return self._shared if stop <= self._shared_size else self._own
 
 
-def encoders_for(send: Send, max_payload: int, cache: RepairCache) -> dict[int, Encoder]:
+def encoders_for(send: Send, max_payload: int, code: Code) -> dict[int, Encoder]:
     """One for each recipient's body."""
     key = object()
     return {
-        peer: Encoder(send.body(peer), max_payload, cache, key, len(send.shared))
+        peer: Encoder(send.body(peer), max_payload, code, key, len(send.shared))
         for peer in send.own
     }
 
@@ -171,8 +202,8 @@ def encoders_for(send: Send, max_payload: int, cache: RepairCache) -> dict[int, 
 class Decoder:
     """Keeps only what came, and moves each block to the spool as soon as it is decoded."""
 
-    def __init__(self, size: int, ends_short: bool = False) -> None:
-        self._size, self._ends_short = size, ends_short
+    def __init__(self, size: int, code: Code, ends_short: bool = False) -> None:
+        self._size, self._code, self._ends_short = size, code, ends_short
         self._layout: Layout | None = None
         self._spool = Spool()
         self._open: dict[int, dict[bytes, bytes]] = {}
@@ -182,8 +213,8 @@ class Decoder:
 
     def take(self, *payloads: bytes) -> Spool | None:
         """Returns the body once it is whole."""
-        layout = self._layout or self._learn_layout(len(payloads[0]) - _SYMBOL_HEADER.size)
-        if set(map(len, payloads)) != {_SYMBOL_HEADER.size + layout.symbol}:
+        layout = self._layout or self._learn_layout(len(payloads[0]) - SYMBOL_HEADER.size)
+        if set(map(len, payloads)) != {SYMBOL_HEADER.size + layout.symbol}:
             raise Malformed
         for start, alike in groupby(payloads, _block_and_zeros):
             block = int.from_bytes(start[:_BLOCK_BYTES])
@@ -221,16 +252,11 @@ class Decoder:
 
     def _decode(self, layout: Layout, block: int, symbols: dict[bytes, bytes]) -> None:
         start, stop = layout.span(block)
-        data = None
+        data: bytes | None
         if int.from_bytes(max(symbols)) < layout.symbols(block):
             data = b"".join(map(_symbol, sorted(symbols.values())))
         else:
-            import raptorq
-
-            decoder = raptorq.Decoder.with_defaults(stop - start, layout.symbol)
-            for payload in symbols.values():
-                if data := decoder.decode(payload[_BLOCK_BYTES:]):
-                    break
+            data = self._code.decode(layout, block, symbols)
         if data:  # About once in 200, the code needs one symbol more.
             self._spool.write(start, memoryview(data)[: stop - start])
             del self._open[block]

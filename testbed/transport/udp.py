@@ -15,7 +15,7 @@ from testbed.transport.paced.controller import CongestionController
 from testbed.transport.paced.flows import Malformed, Receiver, Sender
 from testbed.transport.paced.samples import SendLog
 from testbed.transport.paced.wire import Part
-from testbed.transport.raptor import Encoder
+from testbed.transport.raptor import Code, Encoder
 from testbed.transport.spool import Spool
 from testbed.transport.station import Station
 
@@ -51,7 +51,7 @@ class Udp(Fountain):
     def send(self, send: Send, now: float) -> None:
         room = self.max_payload - _PLACE.size
         for peer in send.own:
-            encoder = Encoder(send.rest(peer), room, self._repairs, None, 0)
+            encoder = Encoder(send.rest(peer), room, self.code, None, 0)
             rest = FountainSender(send.message, Part.WHOLE, [peer], encoder, self._window)
             sender = _OnceSender(send.shared, rest, room - room % _LARGEST_VALUE)
             self.start(peer, sender, now)
@@ -63,7 +63,7 @@ class Udp(Fountain):
         return CautiousController(log, known.losses, jitter, station.clients, client)
 
     def new_receiver(self, part: Part, size: int) -> Receiver:
-        return _OnceReceiver(size, self._window, self._order)
+        return _OnceReceiver(size, self.code, self._window, self._order)
 
     def completed(self, peer: int, message: int, part: Part, body: Spool) -> None:
         assert isinstance(body, _HoledSpool)
@@ -121,9 +121,9 @@ class _OnceReceiver(Receiver):
     There it waits for the sender's next probe, which leaves a round trip later.
     """
 
-    def __init__(self, size: int, window: int, order: _Order) -> None:
+    def __init__(self, size: int, code: Code, window: int, order: _Order) -> None:
         super().__init__()
-        self._size, self._window, self._order = size, window, order
+        self._size, self._code, self._window, self._order = size, code, window, order
         self._spool = _HoledSpool()
         self._stops: dict[int, int] = {}
         self._furthest = 0
@@ -157,7 +157,7 @@ class _OnceReceiver(Receiver):
     def _take_rest(self, shared_size: int, symbol: bytes) -> None:
         if shared_size > self._size - MIN_BODY_BYTES:
             raise Malformed
-        rest = self._rest or FountainReceiver(self._size - shared_size, self._window)
+        rest = self._rest or FountainReceiver(self._size - shared_size, self._code, self._window)
         if rest.body is None:
             rest.take(symbol)
             self._rest, self._shared_size = rest, shared_size

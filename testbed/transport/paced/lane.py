@@ -40,6 +40,7 @@ class Lane:
         new_controller: Callable[[SendLog, int], CongestionController],
         finished: Callable[[Sender, int], None],
     ) -> None:
+        self.destination = destination
         self._flags = wire.TO_EVERYONE if destination == EVERYONE else 0
         self._mtu, self._new_controller = mtu, new_controller
         self._finished = finished
@@ -52,6 +53,7 @@ class Lane:
         self._is_idle = True
         self._delay_probe_at, self._delay_probed_at = NEVER, -math.inf
         self.wake_at = NEVER
+        self.turn = 0  # Its place among the lanes that are due.
 
     def add(self, sender: Sender, now: float) -> None:
         served = set().union(*(flow.sender.waiting for flow in self._flows.values()))

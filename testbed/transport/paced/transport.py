@@ -1,15 +1,16 @@
 """The base of a paced protocol: it sorts datagrams into flows, and reports on them."""
 
 from abc import abstractmethod
-from collections import Counter, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import count, groupby
+from operator import attrgetter
 from typing import Any
 
 from testbed.core.delivery import MAX_BODY_BYTES, MIN_BODY_BYTES, Estimate
 from testbed.core.nodes import EVERYONE, IP_UDP_BYTES
-from testbed.transport.base import NEVER, Datagrams, DatagramTransport
+from testbed.transport.base import Datagrams, DatagramTransport
 from testbed.transport.paced import parameters as p
 from testbed.transport.paced import wire
 from testbed.transport.paced.controller import CongestionController
@@ -18,6 +19,7 @@ from testbed.transport.paced.flows import Malformed, Receiver, Sender
 from testbed.transport.paced.lane import OPEN_FLOWS, Lane
 from testbed.transport.paced.reception import BaseDelay, ReceptionStats
 from testbed.transport.paced.samples import SendLog
+from testbed.transport.paced.timers import Timers
 from testbed.transport.paced.wire import DATA, IS_REPORT, TO_EVERYONE, Part, Report, is_sealed
 from testbed.transport.spool import Spool
 from testbed.transport.station import Station
@@ -25,6 +27,7 @@ from testbed.transport.station import Station
 _READ_PAUSE, _FOLLOWERS_READ_PAUSE = 0.001, 0.008  # Well under the time between two reports.
 _DATAGRAMS_A_TURN = 256  # After these, the driver reads again and the clock is fresh.
 _LANE_COST = 16  # Serving a lane at all takes as long as this many datagrams.
+_turn_of = attrgetter("turn")
 
 
 @dataclass(eq=False)
@@ -39,6 +42,7 @@ class _Inflow:
     interval: float = 0.0
     repeats: int = 0
     report_at: float = 0.0
+    turn: int = 0  # Its place among the reports that are due.
 
 
 @dataclass
@@ -67,9 +71,12 @@ class PacedTransport(DatagramTransport):
         self._mtu = station.max_datagram + IP_UDP_BYTES
         self._lanes: dict[int, Lane] = {}
         self._peers: defaultdict[int, _Path] = defaultdict(_Path)
-        self._busy_lanes: dict[int, Lane] = {}
+        # A lane with work to come is in one of these two.
+        self._waiting: Timers[Lane] = Timers()
+        self._due: OrderedDict[Lane, None] = OrderedDict()
+        self._turns = count()
         self._flows_left: dict[int, Counter[int]] = {}
-        self._reporting: dict[_Inflow, None] = {}
+        self._reports: Timers[_Inflow] = Timers()
         self._new_peers: list[int] = []
         self._replies: list[Datagrams] = []
         self._read_at = 0.0
@@ -103,20 +110,21 @@ class PacedTransport(DatagramTransport):
             lane = Lane(destination, self._mtu, self.new_controller, self._finish)
             self._lanes[destination] = lane
         self._flows_left.setdefault(sender.message, Counter()).update(sender.waiting)
-        self._busy_lanes[destination] = self._lanes[destination]
         self._lanes[destination].add(sender, now)
+        self._schedule(self._lanes[destination])
 
     def cancel(self, message: int, now: float) -> None:
-        self._flows_left.pop(message, None)
-        for lane in self._busy_lanes.values():
-            lane.cancel(message)
+        for destination in (*self._flows_left.pop(message, ()), EVERYONE):
+            if lane := self._lanes.get(destination):
+                lane.cancel(message)
+                self._schedule(lane)
 
     def open_transfers(self) -> int:
         return sum(map(len, self._flows_left.values()))
 
     def wake_at(self) -> float:
-        lanes = min([lane.wake_at for lane in self._busy_lanes.values()], default=NEVER)
-        return min([lanes, *[inflow.report_at for inflow in self._reporting]])
+        lanes = next(iter(self._due)).wake_at if self._due else self._waiting.earliest()
+        return min(lanes, self._reports.earliest())
 
     def estimate(self, peer: int) -> Estimate:
         lanes = [self._lanes[key] for key in (EVERYONE, peer) if key in self._lanes]
@@ -150,30 +158,42 @@ class PacedTransport(DatagramTransport):
                 super().receive_all(alike, peer, came, came)
 
     def transmit(self, now: float) -> Iterator[Datagrams]:
-        for inflow in [inflow for inflow in self._reporting if inflow.report_at <= now]:
-            self._reply(inflow, inflow.receiver.status(), now)
-            inflow.repeats -= 1
-            inflow.report_at = now + inflow.interval
-            if inflow.repeats <= 0:
-                del self._reporting[inflow]
-        replies, self._replies = self._replies, []
-        yield from replies
+        if inflows := self._reports.pop_due(now):
+            for inflow in sorted(inflows, key=_turn_of):
+                self._reply(inflow, inflow.receiver.status(), now)
+                inflow.repeats -= 1
+                inflow.report_at = now + inflow.interval
+                if inflow.repeats > 0:
+                    self._reports.set(inflow, inflow.report_at)
+        if self._replies:
+            replies, self._replies = self._replies, []
+            yield from replies
         if self._new_peers:
             yield from self._probe_delay(now)
-        room = _DATAGRAMS_A_TURN
-        for destination, lane in list(self._busy_lanes.items()):
-            if lane.wake_at == NEVER:
-                del self._busy_lanes[destination]
-                if not self._flows_left:
-                    self.rest()
-            elif lane.wake_at <= now and room > 0:
-                self._busy_lanes[destination] = self._busy_lanes.pop(destination)  # To the back.
-                datagrams = lane.transmit(now, len(self._busy_lanes), self.max_batch_wait)
-                room -= _LANE_COST + len(datagrams)
-                if datagrams:
-                    are_probes = datagrams[0][0] == wire.DELAY_PROBE_KIND
-                    self._counts["greetings" if are_probes else "data_packets"] += len(datagrams)
-                    yield destination, datagrams
+        due, room = self._due, _DATAGRAMS_A_TURN
+        if lanes := self._waiting.pop_due(now):
+            for lane in sorted(lanes, key=_turn_of):
+                due[lane] = None
+        while due and room > 0:
+            busy_lanes = len(due) + len(self._waiting.at)
+            lane, _ = due.popitem(last=False)
+            datagrams = lane.transmit(now, busy_lanes, self.max_batch_wait)
+            self._schedule(lane)  # Which sends it to the back.
+            room -= _LANE_COST + len(datagrams)
+            if datagrams:
+                are_probes = datagrams[0][0] == wire.DELAY_PROBE_KIND
+                self._counts["greetings" if are_probes else "data_packets"] += len(datagrams)
+                yield lane.destination, datagrams
+
+    def _schedule(self, lane: Lane) -> None:
+        """To be called whenever a lane's `wake_at` may have changed."""
+        if lane in self._due:
+            del self._due[lane]
+        elif lane not in self._waiting.at:
+            lane.turn = next(self._turns)
+        self._waiting.set(lane, lane.wake_at)
+        if not self._flows_left:
+            self.rest()
 
     def _finish(self, sender: Sender, peer: int) -> None:
         left = self._flows_left[sender.message]
@@ -188,8 +208,8 @@ class PacedTransport(DatagramTransport):
         """A first packet that has met a queue would pass that queue off as distance."""
         peers, self._new_peers = self._new_peers, []
         self._counts["greetings"] += p.DELAY_PROBES * len(peers)
-        for count in (p.FIRST_DELAY_PROBES, p.DELAY_PROBES - p.FIRST_DELAY_PROBES):
-            yield from ((peer, [wire.delay_probe(now)] * count) for peer in peers)
+        for copies in (p.FIRST_DELAY_PROBES, p.DELAY_PROBES - p.FIRST_DELAY_PROBES):
+            yield from ((peer, [wire.delay_probe(now)] * copies) for peer in peers)
 
     def _take_delay_probe(self, datagram: bytes, peer: int, now: float) -> None:
         if len(datagram) != wire.DELAY_PROBE.size + wire.CRC_BYTES:
@@ -205,7 +225,7 @@ class PacedTransport(DatagramTransport):
         destination = EVERYONE if report.kind & TO_EVERYONE else peer
         lane = self._lanes.get(destination)
         if lane and lane.hear(peer, report, status, now):
-            self._busy_lanes[destination] = lane
+            self._schedule(lane)
             self.read_pause = _READ_PAUSE if self._flows_left else 0.0
         else:
             self.station.drop("stale")
@@ -232,9 +252,9 @@ class PacedTransport(DatagramTransport):
             if leader != self.station.node and not inflow.done:
                 inflow.interval *= p.FOLLOWER_INTERVALS
                 self.read_pause = _FOLLOWERS_READ_PAUSE
-            if inflow not in self._reporting:
-                self._reporting[inflow] = None
-                inflow.report_at = max(inflow.report_at, now)
+            if inflow not in self._reports.at:
+                inflow.report_at, inflow.turn = max(inflow.report_at, now), next(self._turns)
+                self._reports.set(inflow, inflow.report_at)
         self._see_if_done(inflow, now)
         if status is not None:
             self._reply(inflow, status, max(now, self._read_at))
@@ -283,6 +303,8 @@ class PacedTransport(DatagramTransport):
             part = Part(inflow.kind & ~TO_EVERYONE)
             self._peers[inflow.peer].completed.add((inflow.message, part))
             inflow.done, inflow.receiver, inflow.report_at = True, self.late_receiver(), now
+            if inflow in self._reports.at:
+                self._reports.set(inflow, now)
             self.read_pause = 0.0
             self.completed(inflow.peer, inflow.message, part, body)
         if inflow.done:  # Losing this news delays no delivery, and a probe will ask again.
