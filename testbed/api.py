@@ -11,6 +11,7 @@ import pandas as pd
 from testbed.core.errors import InputError, RunError
 from testbed.experiment.folder import new_folder
 from testbed.experiment.run import execute
+from testbed.experiment.simulation import SimulationOptions
 from testbed.experiment.sweep.plan import plan_sweep
 from testbed.experiment.sweep.run import Options, run_sweep
 from testbed.experiment.sweep.values import parse_values
@@ -31,11 +32,14 @@ def run(
     set: Mapping[str, Any] | None = None,
     *,
     out: str | Path | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
     quiet: bool = False,
 ) -> pd.DataFrame:
     """Runs a scenario (a bundled name, a file or a mapping) and returns a row a round.
 
     `set` maps dotted keys to values. The frame's `attrs` hold the `folder` and the `summary`.
+    `workers` and `ray` say where the clients train on the virtual clock.
     Raises InputError for bad input, and RunError if the run fails.
     """
     draft = _draft(scenario)
@@ -43,7 +47,8 @@ def run(
         draft = draft.with_value(key, value)
     resolved = draft.resolve()
     with nullcontext(Path(out)) if out else new_folder(draft.name) as folder:
-        ended = execute(resolved, folder, [] if quiet else [Progress(resolved, folder)])
+        sinks = [] if quiet else [Progress(resolved, folder)]
+        ended = execute(resolved, folder, sinks, simulation=SimulationOptions(workers, ray))
     build_report([folder])
     if ended.status == "interrupted":
         raise KeyboardInterrupt

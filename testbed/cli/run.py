@@ -24,13 +24,21 @@ def run(
     sets: SetOption = None,
     out: OutOption = None,
     pcap: Annotated[bool, typer.Option("--pcap", help="Write a capture of each link.")] = False,
+    workers: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Virtual clock: processes that train. Default: one a core"),
+    ] = None,
+    ray: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Virtual clock: train on this Ray cluster."),
+    ] = None,
     metrics_port: MetricsPortOption = None,
     metrics_address: MetricsAddressOption = LOOPBACK,
 ) -> None:
     """Run one scenario."""
     from testbed.scenario import read
 
-    run_and_exit(read(scenario, sets or ()), out, pcap, metrics_port, metrics_address)
+    run_and_exit(read(scenario, sets or ()), out, pcap, metrics_port, metrics_address, workers, ray)
 
 
 def run_and_exit(
@@ -39,11 +47,14 @@ def run_and_exit(
     pcap: bool = False,
     metrics_port: int | None = None,
     metrics_address: str = LOOPBACK,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> None:
     scenario = draft.resolve()
 
     from testbed.experiment.folder import new_folder
     from testbed.experiment.run import execute
+    from testbed.experiment.simulation import SimulationOptions
     from testbed.results.progress import Progress
 
     with ExitStack() as stack:
@@ -54,7 +65,7 @@ def run_and_exit(
 
             exporter = stack.enter_context(serving(metrics_port, metrics_address))
             sinks.append(exporter.sink(scenario, folder.resolve().name))
-        ended = execute(scenario, folder, sinks, pcap)
+        ended = execute(scenario, folder, sinks, pcap, simulation=SimulationOptions(workers, ray))
 
         from testbed.results.report import build_report
 

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from testbed.cli.options import OutOption, ScenarioArgument, SetOption
 from testbed.cli.run import run_and_exit
-from testbed.core.errors import RunError
+from testbed.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from testbed.scenario import Draft
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def up(
     scenario: ScenarioArgument = "quickstart", sets: SetOption = None, out: OutOption = None
 ) -> None:
-    """Run one scenario in containers with dashboards, or in namespaces where Docker cannot."""
+    """Run one scenario in containers with dashboards, else in namespaces or virtual time."""
     from testbed.experiment.folder import new_folder, refuse_taken
     from testbed.scenario import read
 
@@ -37,9 +37,25 @@ def down() -> None:
 
 
 def _settle_runtime(draft: "Draft", folder: Path) -> tuple["Draft", bool]:
+    """The draft as it can run here, and whether an engine can serve the dashboards."""
+    from testbed.runtime import docker
     from testbed.runtime.choice import prefer_containers
 
-    runtime, no_docker = prefer_containers(draft.resolve(), folder)
+    scenario = draft.resolve()
+    if scenario.clock == "virtual":
+        return draft, not docker.unsupported_reason()
+    try:
+        runtime, no_docker = prefer_containers(scenario, folder)
+    except InputError as refusal:
+        if scenario.runtime != "auto":
+            raise
+        draft = draft.with_value("clock", "virtual")
+        try:
+            draft.resolve()
+        except InputError:
+            raise refusal from None
+        print(f"{refusal}\nRunning on the virtual clock instead, without dashboards.", flush=True)
+        return draft, False
     place = "containers" if runtime.in_containers else "namespaces"
     why = f", without dashboards. {no_docker}" if no_docker else "."
     print(f"Running in {place}{why}", flush=True)

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import resource
+from contextlib import suppress
 from pathlib import Path
 
 _CLONE_NEWUSER = 0x10000000
@@ -76,4 +77,5 @@ def give_back_freed_memory() -> None:
 
 def allow_many_files() -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    with suppress(ValueError):  # macOS may refuse its own hard limit, which is infinite.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -102,5 +102,5 @@ def reserved_space(folder: Path) -> Iterator[IO[bytes]]:
     """Held back, so that a run which fills the disk can still say so. Closing the file frees it."""
     # It has no name, so it goes however the process ends.
     with tempfile.TemporaryFile(dir=folder) as file:
-        os.posix_fallocate(file.fileno(), 0, _RESERVED_BYTES)
+        os.write(file.fileno(), os.urandom(_RESERVED_BYTES))  # Zeros might be compressed away.
         yield file

@@ -44,13 +44,14 @@ _SLOW_START_SECONDS = 60
 _STOPPING_SECONDS = 1.5
 _AIR_SECONDS = 0.3
 _STUCK_SECONDS = 0.4
-_SLOW_DISK_BYTES_A_SECOND = 10e6
+SLOW_DISK_BYTES_A_SECOND = 10e6
 
 
 class RunFailed(Exception):
-    def __init__(self, failure: Failed) -> None:
+    def __init__(self, failure: Failed, rounds_started: int = 0) -> None:
         super().__init__(failure.cause)
         self.failure = failure
+        self.rounds_started = rounds_started
 
 
 class Orchestrator:
@@ -280,7 +281,7 @@ class Orchestrator:
             case Failed():
                 self._failure = self._failure or event
             case ModelSaving(size=size):
-                self._writing_seconds = size / _SLOW_DISK_BYTES_A_SECOND
+                self._writing_seconds = size / SLOW_DISK_BYTES_A_SECOND
             case ModelSaved():
                 self._allow(0)
                 self._publish(event)

@@ -16,6 +16,7 @@ from testbed.scenario import Scenario
 from testbed.scenario.app import BUNDLED_APPS, App, bundled_apps
 
 _LIBRARIES = ("flwr", "torch", "numpy", "numba", "raptorq", "aioquic")
+_ON_LINUX = platform.system() == "Linux"  # Elsewhere raptorq is not installed.
 
 
 @cache
@@ -24,7 +25,7 @@ def versions() -> dict[str, str]:
         "testbed": version("wireless-fl-testbed"),
         "python": platform.python_version(),
         "linux": platform.release(),
-        **{name: version(name) for name in _LIBRARIES},
+        **{name: version(name) for name in _LIBRARIES if name != "raptorq" or _ON_LINUX},
     }
 
 

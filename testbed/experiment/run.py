@@ -1,8 +1,8 @@
 """One run, from an empty folder to its results."""
 
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -18,6 +18,7 @@ from testbed.experiment.interrupts import deferred_interrupts, watchdog
 from testbed.experiment.nodes import Launcher
 from testbed.experiment.orchestrator import Orchestrator, RunFailed
 from testbed.experiment.processes import Processes
+from testbed.experiment.simulation import SimulationOptions, simulate
 from testbed.results.files import read_json, write_json
 from testbed.results.recorder import Recorder
 from testbed.runtime.base import Runtime
@@ -32,6 +33,7 @@ def execute(
     sinks: Sequence[Sink] = (),
     pcap: bool = False,
     stop: threading.Event | None = None,
+    simulation: SimulationOptions | None = None,
 ) -> RunEnded:
     """Writes all results but the report. Raises InputError, leaving nothing, for bad input.
 
@@ -39,9 +41,13 @@ def execute(
     """
     linux.allow_many_files()
     refuse_impossible(scenario)
+    simulation = simulation or SimulationOptions()
+    simulation.check(scenario)
+    if pcap and scenario.clock == "virtual":
+        raise InputError("--pcap: the virtual clock has no wire to capture. Write clock: real.")
     refuse_taken(folder)
     folder = folder.resolve()
-    runtime = choose_runtime(scenario)
+    runtime = choose_runtime(scenario) if scenario.clock == "real" else None
     stop = stop or threading.Event()
     with claimed(folder, scenario), ExitStack() as stack:
         with writing(folder):
@@ -54,8 +60,11 @@ def execute(
 
         ended = RunEnded("failed", "The testbed itself failed.")
         try:
-            with shortages_explained():
-                _run(runtime, folder, publish, pcap, stop)
+            with shortages_explained(), _failure_explained(publish):
+                if runtime:
+                    _run(runtime, folder, publish, pcap, stop)
+                else:
+                    simulate(scenario, folder, publish, stop, simulation)
             ended = RunEnded("completed")
         except KeyboardInterrupt:
             ended = RunEnded("interrupted")
@@ -117,8 +126,17 @@ def _run(
                 orchestrator.finish()
             orchestrator.check_closing()
         except RunFailed as stopped:
-            failure = stopped.failure
-            if failure.bad_input and orchestrator.rounds_started <= 1:
-                raise InputError(failure.cause) from None
-            publish(failure)
-            raise RunError(failure.cause) from None
+            raise RunFailed(stopped.failure, orchestrator.rounds_started) from None
+
+
+@contextmanager
+def _failure_explained(publish: Callable[[Event], None]) -> Iterator[None]:
+    """Bad input that shows by round 1 is refused. Later, there are results to keep."""
+    try:
+        yield
+    except RunFailed as stopped:
+        failure = stopped.failure
+        if failure.bad_input and stopped.rounds_started <= 1:
+            raise InputError(failure.cause) from None
+        publish(failure)
+        raise RunError(failure.cause) from None

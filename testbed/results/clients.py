@@ -66,8 +66,10 @@ class _ClientRound:
 class Clients:
     """All clients' parts in all rounds of a run."""
 
-    def __init__(self, groups: Sequence[str | None], folder: Path) -> None:
+    def __init__(self, groups: Sequence[str | None], folder: Path, list_idle: bool = True) -> None:
+        """Without `list_idle`, a client that a round did not ask has no row, and costs nothing."""
         self._groups = groups
+        self._list_idle = list_idle
         self.store = SpillStore[dict[int, _ClientRound]](folder, lambda: defaultdict(_ClientRound))
         self.absent: dict[int, str] = {}
         """The clients that have no process now, with the cause."""
@@ -113,7 +115,7 @@ class Clients:
     def rows(self, round: int, finished: bool = True) -> list[Row]:
         parts, idle = self.store.read(round), _ClientRound().row(finished)
         return [
-            {"round": round, "client": client, "group": group}
+            {"round": round, "client": client, "group": self._groups[client]}
             | dict(parts[client].row(finished) if client in parts else idle)
-            for client, group in enumerate(self._groups)
+            for client in (range(len(self._groups)) if self._list_idle else sorted(parts))
         ]

@@ -24,15 +24,19 @@ _NOTABLE_SHARE_OF_WAITS = 0.1
 _TOLERATED_OVERFLOW_SHARE = 0.01
 _TOLERATED_OVERFLOW_PACKETS = 5
 _NAMES_SHOWN = 3
+_OR_VIRTUAL = "With `clock: virtual` and `compute`, this machine's speed does not matter."
 _UNCHECKED = "The run ended before the emulator gave its account, so the link is unchecked."
 
 
 class Fidelity:
     """A sink. The air judges the link itself; this adds the clients and the modems."""
 
-    def __init__(self, limited: Container[int] = (), reliable: bool = True) -> None:
+    def __init__(
+        self, limited: Container[int] = (), reliable: bool = True, virtual: bool = False
+    ) -> None:
         """`limited` are the clients whose CPU time the scenario caps."""
         self._reliable = reliable
+        self._virtual = virtual
         self._counters: LinkCounters | None = None
         self._limited = limited
         self._contention = Contention(limited)
@@ -70,7 +74,7 @@ class Fidelity:
 
     def verdict(self) -> dict[str, Any]:
         """`links` has a row for each client and direction, with asked beside measured."""
-        silent = [_UNCHECKED] if self._link_was_used else []
+        silent = [_UNCHECKED] if self._link_was_used and not self._virtual else []
         notes = [*(self._link.notes if self._link else silent), *self._on_compute()]
         notes += [*self._on_modems(), *self._on_apps(), *self._on_overflow()]
         return {"ok": not notes, "notes": notes, "links": self._link.rows if self._link else []}
@@ -81,7 +85,8 @@ class Fidelity:
                 f"Training took longer than `compute` in {self._overruns.total()} of the replies "
                 f"of {_names(sorted(self._overruns))}. At worst, {name_of(worst.client)} took "
                 f"{worst.compute_seconds:.2f} s in round {worst.round}, "
-                f"{worst.overrun_seconds:.2f} s too long. Raise `compute`, or use fewer clients."
+                f"{worst.overrun_seconds:.2f} s too long. Raise `compute`, or use fewer clients. "
+                f"{_OR_VIRTUAL}"
             )
 
     def _on_apps(self) -> Iterator[str]:
@@ -95,7 +100,7 @@ class Fidelity:
             yield (
                 f"This machine slowed the rounds: {wording.listed(parts)} waited for a CPU for "
                 f"about {waited:.2f} s of their {total:.2f} s. {advice} fewer clients or more "
-                "cores, or stop other work on this machine."
+                f"cores, or stop other work on this machine. {_OR_VIRTUAL}"
             )
         if self._held_seconds > tolerated:
             yield (
@@ -138,7 +143,7 @@ class Fidelity:
                 f"in {worst.active_seconds:.2f} s of transfers, the modem of {name_of(worst.node)} "
                 f"worked for {worst.cpu_seconds:.2f} s and waited for a CPU for "
                 f"{worst.starved_seconds:.2f} s. Lower the rate or the number of clients, add a "
-                "`cell`, or stop other work on this machine."
+                f"`cell`, or stop other work on this machine. {_OR_VIRTUAL}"
             )
 
 

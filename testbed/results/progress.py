@@ -1,5 +1,6 @@
 """A run as the terminal shows it: a line a round, a live status line, and a closing summary."""
 
+import time
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,9 @@ class Progress:
         self._spinner = Spinner("dots")
         self._live = Live(self._spinner, console=self._out, transient=True, refresh_per_second=4)
         self._round = 0
+        self._first_round_at: float | None = None
+        self._rounds_ended, self._simulated = 0, 0.0
+        self._pace = ""
         self._asked = self._replied = 0
         self._packets = self._packets_before = (0, 0)
         self._metric = ""
@@ -56,6 +60,7 @@ class Progress:
             case RoundStarting():
                 self._round, self._asked, self._replied = event.round, 0, 0
                 self._packets_before = self._packets
+                self._first_round_at = self._first_round_at or time.monotonic()
             case MessageSent(direction="downlink"):
                 self._asked += 1
             case MessageDecoded(direction="uplink"):
@@ -87,10 +92,10 @@ class Progress:
         scenario = self._scenario
         congestion = getattr(scenario.transport.options, "congestion", None)
         transport = scenario.transport.name + (f" with {congestion}" if congestion else "")
+        real = f"(runtime {started.runtime}, emulator {started.emulator})"
         self._out.print(
             f"Running {scenario.app.folder.name} with {wording.counted(scenario.clients, 'client')}"
-            f" over {transport} (runtime {started.runtime},"
-            f" emulator {started.emulator})."
+            f" over {transport} {real if scenario.clock == 'real' else 'on the virtual clock'}."
         )
         for line in trace_lines(scenario):
             self._out.print(line)
@@ -111,7 +116,7 @@ class Progress:
             self._round_name(self._round),
             f"{self._replied}/{self._asked} replies",
             self._metric,
-            self._packets_this_round(),
+            self._pace or self._packets_this_round(),
         ]
         status = "  ".join(filter(None, parts)) if self._round else "Loading the app"
         self._spinner.update(text=Text(status))
@@ -119,15 +124,28 @@ class Progress:
     def _print_round(self, ended: RoundEnded) -> None:
         if name := wording.main_metric(ended.metrics):
             self._metric = f"{name} {wording.metric_value(name, ended.metrics[name])}"
+        if self._scenario.clock == "virtual":
+            self._pace = self._pace_after(ended)
         parts = [
             self._round_name(ended.round),
             wording.duration(ended.seconds),
             _updates_in(ended),
             self._metric if name else "",
-            self._packets_this_round(),
+            self._pace or self._packets_this_round(),
         ]
         self._out.print("  ".join(filter(None, parts)))
         self._print_missed()
+
+    def _pace_after(self, ended: RoundEnded) -> str:
+        """The simulated time, the speed-up and the time left, all without the start-up."""
+        self._rounds_ended += 1
+        self._simulated += ended.seconds
+        parts = [f"{wording.duration(self._simulated)} simulated"]
+        if self._first_round_at and (spent := time.monotonic() - self._first_round_at):
+            parts.append(f"{wording.number(self._simulated / spent)}x real time")
+            if (left := (self._scenario.planned_rounds or 0) - self._rounds_ended) > 0:
+                parts.append(f"{wording.duration(left * spent / self._rounds_ended)} left")
+        return ", ".join(parts)
 
     def _print_missed(self) -> None:
         for (kind, cause), clients in self._missed.items():
@@ -160,6 +178,10 @@ class Progress:
         if unfinished:
             parts.append(f"{unfinished} unfinished")
         say(f"{summary['status'].capitalize()}: {', '.join(parts)}.", style="bold")
+        if self._scenario.clock == "virtual":
+            say(
+                f"  These times are simulated. It took {wording.duration(summary['wall_seconds'])}."
+            )
         if updates["delivered"] + unfinished < updates["expected"]:
             say("  clients.csv names each lost update and its cause.", style="yellow")
         if scoring := summary["scoring_seconds"]:

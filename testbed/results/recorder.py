@@ -6,6 +6,7 @@ and with whatever stragglers reported after their round.
 """
 
 import math
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
@@ -72,12 +73,14 @@ class Recorder:
     def __init__(self, scenario: Scenario, folder: Path) -> None:
         self._scenario = scenario
         self._folder = folder
+        self._began = time.monotonic()
+        virtual = scenario.clock == "virtual"
         devices = scenario.devices()
         limited = {each.client for each in devices if each.resources and each.resources.cpus}
-        self._fidelity = Fidelity(limited, scenario.transport.plugin.reliable)
+        self._fidelity = Fidelity(limited, scenario.transport.plugin.reliable, virtual)
         self._records = Records(scenario.messages)
         self._transfers = transfers.Transfers(folder)
-        self._clients = clients.Clients([device.group for device in devices], folder)
+        self._clients = clients.Clients([device.group for device in devices], folder, not virtual)
         self._floors = floor.Floors(scenario, folder)
         self._rounds: SpillStore[dict[str, Any]] = SpillStore(folder, dict)
         parts = (self._transfers, self._clients, self._floors)
@@ -272,8 +275,10 @@ class Recorder:
             "status": ended.status,
             "error": ended.error,
             **msgspec.structs.asdict(self._started),
+            "clock": self._scenario.clock,
             "rounds": self._rounds_finished,
             **{name: microseconds(seconds) for name, seconds in self._times.items()},
+            "wall_seconds": round(time.monotonic() - self._began, 3),
             "metrics": metrics_to_json(self._metrics),
             "updates": dict(self._updates) | unfinished,
             **{direction: traffic(direction) for direction in DIRECTIONS},

@@ -1,6 +1,7 @@
 """What a runtime gives the experiment: a host process for each node and for the air."""
 
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -67,8 +68,17 @@ class Runtime(ABC):
 
     def environment(self) -> dict[str, str]:
         """The variables that every host starts with."""
-        pools = ("OMP", "MKL", "OPENBLAS", "NUMBA")
-        variables = {f"{pool}_NUM_THREADS": str(self.scenario.threads) for pool in pools}
-        if data := os.environ.get("TESTBED_DATA"):
-            variables["TESTBED_DATA"] = str(Path(data).expanduser().resolve())
-        return variables | {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"}
+        return node_environment(self.scenario)
+
+
+def node_environment(scenario: Scenario) -> dict[str, str]:
+    pools = ("OMP", "MKL", "OPENBLAS", "NUMBA")
+    variables = {f"{pool}_NUM_THREADS": str(scenario.threads) for pool in pools}
+    if data := os.environ.get("TESTBED_DATA"):
+        variables["TESTBED_DATA"] = str(Path(data).expanduser().resolve())
+    return variables | {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"}
+
+
+def python_path() -> dict[str, str]:
+    """Nodes work in another folder, yet must find the modules that this process finds."""
+    return {"PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)}

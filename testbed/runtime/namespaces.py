@@ -15,7 +15,7 @@ import psutil
 
 from testbed.core.channel import Channel
 from testbed.core.errors import InputError
-from testbed.runtime.base import Host, Runtime
+from testbed.runtime.base import Host, Runtime, python_path
 from testbed.scenario import Scenario
 
 _CLEAN_UP_SECONDS = 30
@@ -34,7 +34,7 @@ def run_in_new_network(code: str) -> subprocess.CompletedProcess[str]:
     """Runs our own Python code in a throwaway network namespace."""
     return subprocess.run(
         [sys.executable, "-P", "-c", f"{_IN_NEW_NETWORK}\n{code}"],
-        env=os.environ | _python_path(),
+        env=os.environ | python_path(),
         capture_output=True,
         text=True,
         check=False,
@@ -45,7 +45,9 @@ def run_in_new_network(code: str) -> subprocess.CompletedProcess[str]:
 def unsupported_reason() -> str | None:
     """Why this user cannot run in namespaces here, and the fix."""
     if sys.platform != "linux":
-        return "Network namespaces exist only on Linux. Use a Linux machine or virtual machine."
+        return (
+            "Network namespaces exist only on Linux. Use a Linux machine, or write clock: virtual."
+        )
     # AppArmor can grant the namespace and withhold the rights in it, so use one of them.
     probe = run_in_new_network("import socket; socket.socket(socket.AF_PACKET, socket.SOCK_RAW)")
     if probe.returncode == 0:
@@ -69,11 +71,6 @@ def refuse_resource_limits(scenario: Scenario) -> None:
         )
 
 
-def _python_path() -> dict[str, str]:
-    # Nodes work in another folder, yet must find the modules that this process finds.
-    return {"PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)}
-
-
 class Namespaces(Runtime):
     name = "namespaces"
     in_containers = False
@@ -86,7 +83,7 @@ class Namespaces(Runtime):
 
     @contextmanager
     def hosts(self, folder: Path) -> Iterator[dict[int, Host]]:
-        environment = os.environ | _python_path() | self.environment()
+        environment = os.environ | python_path() | self.environment()
         warm = _warm.get()
         with ExitStack() as stack:
             if warm:

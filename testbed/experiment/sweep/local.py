@@ -1,15 +1,13 @@
 """Trials on this machine."""
 
-import math
-import os
 import threading
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
 from testbed.core.events import Sink
 from testbed.experiment.run import execute
+from testbed.experiment.simulation import SimulationOptions, usable_cores
 from testbed.experiment.sweep.plan import Trial
 from testbed.runtime.choice import choose_runtime
 from testbed.scenario import Scenario
@@ -31,31 +29,32 @@ class Runner(Protocol):
 
 
 def cores_for(scenario: Scenario) -> int:
-    """What a run can keep busy at once: the air, the server, and every client."""
+    """What a run can keep busy at once: the air, the server, and every client.
+
+    On the virtual clock, the simulator and one worker mostly take turns.
+    """
+    if scenario.clock == "virtual":
+        return scenario.threads
     return 2 + scenario.clients * scenario.threads
 
 
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0))
-    # A container sees all the machine's cores, whatever its quota.
-    with suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores
-
-
 class LocalRunner:
-    def __init__(self, trials: Iterable[Trial]) -> None:
+    def __init__(self, trials: Sequence[Trial], jobs: int | None = None) -> None:
         scenarios = [trial.scenario for trial in trials if not trial.repeat]
-        self._runtimes = list(map(choose_runtime, scenarios))  # Refuses what cannot be held here.
+        real = [scenario for scenario in scenarios if scenario.clock == "real"]
+        self._runtimes = list(map(choose_runtime, real))  # Refuses what cannot be held here.
         self.jobs = max(1, usable_cores() // max(map(cores_for, scenarios)))
+        self._cores_a_run = usable_cores() // min(jobs or self.jobs, len(trials))
 
     def prepare(self) -> None:
         for runtime in self._runtimes:
             runtime.prepare()
 
     def run(self, trial: Trial, folder: Path, sinks: Sequence[Sink], stop: threading.Event) -> None:
-        execute(trial.scenario, folder, sinks, stop=stop)
+        scenario = trial.scenario
+        workers = max(self._cores_a_run // scenario.threads, 1)
+        simulation = SimulationOptions(workers) if scenario.clock == "virtual" else None
+        execute(scenario, folder, sinks, stop=stop, simulation=simulation)
 
     def close(self) -> None:
         pass

@@ -54,7 +54,7 @@ def run_sweep(plan: Plan, options: Options) -> Outcome:
     if left_behind := plan.left_behind() if options.ray else []:
         plan = plan.without_those_files()
     with ExitStack() as stack:
-        runner = stack.enter_context(closing(_runner(plan, options.ray)))
+        runner = stack.enter_context(closing(_runner(plan, options.ray, options.jobs)))
         store = stack.enter_context(open_store(options.out or plan.default_folder, plan))
         plan = store.plan
         for run in (store.folder / trial.folder for trial in plan.trials if store.holds(trial)):
@@ -84,9 +84,9 @@ def run_sweep(plan: Plan, options: Options) -> Outcome:
         return Outcome(store.folder, failed, interrupted)
 
 
-def _runner(plan: Plan, ray: str | None) -> Runner:
+def _runner(plan: Plan, ray: str | None, jobs: int | None) -> Runner:
     if ray is None:
-        return LocalRunner(plan.trials)
+        return LocalRunner(plan.trials, jobs)
     from testbed.experiment.sweep.cluster import RayRunner
 
     return RayRunner(ray, plan.trials)

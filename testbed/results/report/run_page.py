@@ -12,7 +12,7 @@ from testbed.results.files import Row
 from testbed.results.report import captions
 from testbed.results.report.curves import learning_curves
 from testbed.results.report.page import Figure, Page, Section, Table
-from testbed.results.report.tables import link_table, record_table, trace_table
+from testbed.results.report.tables import first_rows, link_table, record_table, trace_table
 from testbed.results.stored import StoredRun
 from testbed.results.target import spent_until
 from testbed.scenario.study import Target
@@ -153,6 +153,8 @@ def _findings(run: StoredRun, metric: str | None, target: Target | None) -> Iter
     }
     if text := " ".join(sentence for sentence, count in sentences.items() if count):
         yield text
+    if summary.get("clock") == "virtual":
+        yield "All times are simulated, on the virtual clock."
     yield from captions.scoring([run])
     if target and (spent := spent_until(run.rounds, target)):
         yield (
@@ -194,7 +196,7 @@ def _missed(run: StoredRun) -> list[Table]:
         (client, group, wording.spans(missed), cause)
         for (client, group, cause), missed in sorted(rounds.items())
     ]
-    return [Table(["Client", "Group", "Rounds", "Cause"], rows)] if rows else []
+    return first_rows(["Client", "Group", "Rounds", "Cause"], rows, "clients.csv")
 
 
 def _traffic(summary: dict[str, Any]) -> Table:

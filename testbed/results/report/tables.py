@@ -8,6 +8,17 @@ from testbed.results.report.page import Table
 from testbed.results.stored import StoredRun
 from testbed.results.traces import megabits
 
+_MAX_ROWS = 500
+
+
+def first_rows(
+    columns: list[str], rows: Sequence[Sequence[object]], file: str, caption: str = ""
+) -> list[Table]:
+    """A table that thousands of clients cannot make too long to read. `file` holds all of it."""
+    if len(rows) > _MAX_ROWS:
+        caption += f" The first {_MAX_ROWS} of {len(rows):,} rows are shown; {file} has all."
+    return [Table(columns, rows[:_MAX_ROWS], caption.strip())] if rows else []
+
 
 def record_table(run: StoredRun) -> list[Table]:
     rows = [
@@ -34,7 +45,7 @@ def link_table(run: StoredRun) -> list[Table]:
         "Asked → measured. A ? had too little traffic to measure:"
         " a rate shows only while the link is full."
     )
-    return [Table(columns, rows, caption)] if rows else []
+    return first_rows(columns, rows, "summary.json", caption)
 
 
 def trace_table(runs: Sequence[StoredRun]) -> list[Table]:
