@@ -22,7 +22,8 @@ def test_a_cluster_that_loses_a_node_learns_what_one_machine_does(tmp_path):
     scenario = write_own_inputs(tmp_path)
     script = Path(__file__).with_name("two_nodes.py")
     flags = ["--repeats=4", "--no-run-reports", f"--out={tmp_path / 'ray'}"]
-    command = [*ISOLATED, sys.executable, script, tmp_path, scenario, *flags]
+    sweep = ["-m", "testbed", "sweep", scenario, *flags]
+    command = [*ISOLATED, sys.executable, script, tmp_path, "client-0", *sweep]
     done = subprocess.run(command, capture_output=True, text=True, timeout=280)
     assert done.returncode == 0, done.stdout + done.stderr
 

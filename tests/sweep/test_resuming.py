@@ -9,9 +9,8 @@ from io import BytesIO
 import pytest
 
 import testbed
-from testbed.experiment.sweep import ray_bundle
 from testbed.experiment.sweep.plan import plan_sweep
-from testbed.scenario import read
+from testbed.scenario import bundle, read
 from tests.experiment.tiny_app import write_tiny_app
 from tests.support import COMMAND
 
@@ -83,7 +82,7 @@ def test_what_tools_write_does_not_count(tmp_path, scenario):
 
 def test_secrets_and_linked_data_do_not_go_to_ray(tmp_path, scenario):
     plan = planned(scenario)
-    packed = zipfile.ZipFile(BytesIO(ray_bundle.pack_inputs(plan.trials[0].scenario))).namelist()
+    packed = zipfile.ZipFile(BytesIO(bundle.pack_inputs(plan.trials[0].scenario))).namelist()
     assert sorted(name.partition("/app/")[2] for name in packed) == [
         "drive.log",
         "labels.csv",

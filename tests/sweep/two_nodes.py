@@ -1,7 +1,7 @@
-"""Runs a sweep on two Ray nodes, and kills one while it runs a cell.
+"""Runs a command on two Ray nodes, and kills one while it works.
 
 Start it in network, mount and process namespaces of its own, which all end with it.
-Arguments: the folder of the inputs, then the sweep's.
+Arguments: the folder of the inputs, the name of a process that is at work, then Python's.
 """
 
 import os
@@ -16,7 +16,7 @@ import psutil
 from pyroute2 import IPRoute
 
 ADDRESS = "127.0.0.2:6379"
-inputs, *arguments = sys.argv[1:]
+inputs, at_work, *arguments = sys.argv[1:]
 
 with IPRoute() as netlink:
     assert [link.get("ifname") for link in netlink.get_links() if link.get("state") == "up"] == []
@@ -46,18 +46,18 @@ def start_node(*flags):
     return psutil.Process(node.pid)
 
 
-def runs_a_cell(node):
+def is_at_work(node):
     with suppress(psutil.NoSuchProcess):
-        return any("client-0" in process.name() for process in node.children(recursive=True))
+        return any(at_work in process.name() for process in node.children(recursive=True))
 
 
 start_node("--head", "--node-ip-address=127.0.0.2", "--port=6379", "--include-dashboard=false")
 second = start_node(f"--address={ADDRESS}", "--node-ip-address=127.0.0.3")
-sweep = subprocess.Popen([sys.executable, "-m", "testbed", "sweep", *arguments, "--ray", ADDRESS])
-while not runs_a_cell(second):
-    assert sweep.poll() is None, "the second node got no cell"
+command = subprocess.Popen([sys.executable, *arguments, "--ray", ADDRESS])
+while not is_at_work(second):
+    assert command.poll() is None, "the second node got no work"
     time.sleep(0.05)
 for process in (second, *second.children(recursive=True)):
     with suppress(psutil.NoSuchProcess):
         process.kill()
-sys.exit(sweep.wait())
+sys.exit(command.wait())

@@ -1,28 +1,19 @@
 """Trials on a Ray cluster that is already running."""
 
-import logging
-import os
-import socket
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
-from testbed.core.errors import InputError, RunError
+from testbed.core.errors import RunError
 from testbed.core.events import Sink
+from testbed.driver.virtual.ray_pool import connect, ray
 from testbed.experiment.sweep import ray_bundle
 from testbed.experiment.sweep.local import cores_for
 from testbed.experiment.sweep.plan import Trial
-
-os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-try:
-    import ray
-except ModuleNotFoundError:
-    raise InputError("--ray: Ray is missing. Run: pip install 'wireless-fl-testbed[ray]'") from None
+from testbed.scenario import bundle
 
 _RETRIES = 3
-_CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.2
 
 
@@ -32,14 +23,12 @@ class RayRunner:
 
     def __init__(self, address: str, trials: Sequence[Trial]) -> None:
         kinds = {
-            ray_bundle.paths_of(trial.scenario): trial.scenario
-            for trial in trials
-            if not trial.repeat
+            bundle.paths_of(trial.scenario): trial.scenario for trial in trials if not trial.repeat
         }
-        packed = {paths: ray_bundle.pack_inputs(scenario) for paths, scenario in kinds.items()}
+        packed = {paths: bundle.pack_inputs(scenario) for paths, scenario in kinds.items()}
         self._own_connection = not ray.is_initialized()
         if self._own_connection:
-            _connect(address)
+            connect(address)
         self._inputs = {paths: ray.put(files) for paths, files in packed.items()}
         alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         self._largest_node = max(resources.get("CPU", 0) for resources in alive)
@@ -58,7 +47,7 @@ class RayRunner:
             runtime_env={"env_vars": {"RAY_worker_niceness": "0"}},
             retry_exceptions=[InterruptedError],
         )
-        inputs = self._inputs[ray_bundle.paths_of(trial.scenario)]
+        inputs = self._inputs[bundle.paths_of(trial.scenario)]
         result = task.remote(ray_bundle.pack_order(trial.scenario), inputs)
         while not ray.wait([result], timeout=_POLL_SECONDS)[0]:
             if stop.is_set():
@@ -74,24 +63,3 @@ class RayRunner:
     def close(self) -> None:
         if self._own_connection:
             ray.shutdown()
-
-
-def _connect(address: str) -> None:
-    """Never starts a cluster, as Ray would for `local` or an empty address."""
-    try:
-        if address != "auto":
-            _probe(address)
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"--ray: cannot reach a cluster at '{address}': {str(error).rstrip('.')}. "
-            "Give the HOST:PORT that `ray start --head` printed, or auto."
-        ) from None
-
-
-def _probe(address: str) -> None:
-    """Ray itself would go on trying a wrong address for minutes."""
-    parts = urlsplit(address if "//" in address else f"//{address}")
-    if not (parts.hostname and parts.port):
-        raise ValueError("it names no host and port")
-    socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()

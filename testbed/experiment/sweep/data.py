@@ -10,8 +10,8 @@ import pooch
 
 from testbed.apps.common.files import data_folder
 from testbed.experiment import provenance
-from testbed.experiment.input_files import files_below
 from testbed.scenario import Scenario
+from testbed.scenario.input_files import files_below
 
 # Past these, size and time stand for the content, so that planning never reads a data set.
 _MOST_FILES_READ = 1000

@@ -13,14 +13,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-import testbed
 from testbed.core.errors import InputError
 from testbed.core.settings import explain
 from testbed.experiment import provenance
 from testbed.experiment.sweep.data import Data, places_of
 from testbed.experiment.sweep.values import MAX_RUNS, column_value, expand
 from testbed.runtime.choice import refuse_impossible
-from testbed.scenario import Draft, Scenario
+from testbed.scenario import Draft, Scenario, bundle
 from testbed.scenario.study import Sweep
 
 Overrides = Mapping[str, Any]
@@ -71,7 +70,7 @@ class Plan:
         """The files in the apps' folders that do not go to another machine."""
         apps = {trial.scenario.app.folder: trial.scenario.app for trial in self.trials}
         own = [app for app in apps.values() if not app.bundled]
-        going = {str(file) for app in own for file in provenance.app_files(app)}
+        going = {str(file) for app in own for file in bundle.app_files(app)}
         inside = tuple(f"{app.folder}/" for app in own)
         files = {file for data in self.data for file in data.files if file.startswith(inside)}
         return sorted(map(Path, files - going))
@@ -230,14 +229,8 @@ def _document(draft: Draft, grid: Sweep, trials: list[Trial]) -> dict[str, Any]:
 
 @cache
 def software() -> dict[str, str]:
-    """The versions, and a hash of the testbed's code, which in a checkout changes without them."""
-    root = Path(testbed.__file__).parent
-    code = hashlib.sha256()
-    for file in sorted(root.rglob("*.py")):
-        if file.relative_to(root).parts[0] != "apps":
-            code.update(file.read_bytes())
     versions = {name: value for name, value in provenance.versions().items() if name != "linux"}
-    return versions | {"code": code.hexdigest()}
+    return versions | {"code": bundle.code_hash()}
 
 
 def _label(case: str | None, values: Overrides) -> str:

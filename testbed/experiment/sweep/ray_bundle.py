@@ -1,14 +1,10 @@
-"""A trial packed for a Ray node, and its results packed for the way back. No disk is shared.
-
-Inputs keep their absolute paths, below a root on the other machine. Putting that root before
-the scenario's paths, and taking it out of the results, is all the translation there is.
-"""
+"""A trial packed for a Ray node, and its results packed for the way back. No disk is shared."""
 
 import io
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -19,14 +15,11 @@ import msgspec
 from testbed.core.errors import InputError, RunError
 from testbed.core.events import EVENT_TYPES, Event, Sink
 from testbed.core.events.link import LinkCounters
-from testbed.experiment import provenance
 from testbed.experiment.run import execute
-from testbed.experiment.sweep.plan import software
 from testbed.results.files import replace_file
 from testbed.runtime.namespaces import WarmHost
-from testbed.scenario import Draft, Scenario
+from testbed.scenario import Draft, Scenario, bundle
 
-MAX_INPUT_BYTES = 10**9
 _LIFE_OF_THE_WORKER = ExitStack()
 
 
@@ -43,42 +36,27 @@ class _PackedResult(msgspec.Struct):
     events: list[tuple[str, Any]] = []
 
 
-def paths_of(scenario: Scenario) -> tuple[Path, ...]:
-    """The app's folder, unless it comes with the testbed, and the plugins and traces."""
-    return (*([] if scenario.app.bundled else [scenario.app.folder]), *scenario.input_files())
-
-
-def pack_inputs(scenario: Scenario) -> bytes:
-    app = [] if scenario.app.bundled else provenance.app_files(scenario.app)
-    files = {*app, *scenario.input_files()}
-    if sum(file.stat().st_size for file in files) > MAX_INPUT_BYTES:
-        raise InputError(
-            f"--ray: the app, plugins and traces pass the limit of {MAX_INPUT_BYTES // 10**9} GB."
-            " Keep data sets outside the app's folder, and copy them to the nodes."
-        )
-    return _zipped(files, Path("/"))
-
-
 def pack_order(scenario: Scenario) -> bytes:
-    paths = [str(path) for path in paths_of(scenario)]
-    return msgspec.msgpack.encode(_PackedTrial(scenario.written(), paths, software()["code"]))
+    paths = [str(path) for path in bundle.paths_of(scenario)]
+    return msgspec.msgpack.encode(_PackedTrial(scenario.written(), paths, bundle.code_hash()))
 
 
 def run_order(packed_order: bytes, inputs: bytes) -> bytes:
     """Runs on the other machine. Raises InterruptedError if that is told to stop meanwhile."""
     order = msgspec.msgpack.decode(packed_order, type=_PackedTrial)
-    if order.code != software()["code"]:
-        error = "A Ray node has another version of testbed. Install the same one on every node."
-        return msgspec.msgpack.encode(_PackedResult(error))
+    if order.code != bundle.code_hash():
+        return msgspec.msgpack.encode(_PackedResult(bundle.OTHER_CODE))
     place = _worker_folder()
     place.mkdir(mode=0o700)
     try:
         root, folder, events = place / "inputs", place / "run", _EventLog()
         zipfile.ZipFile(io.BytesIO(inputs)).extractall(root)
-        scenario = Draft(_moved(order.scenario, order.paths, root), "scenario", root).resolve()
+        scenario = Draft(
+            bundle.moved(order.scenario, order.paths, root), "scenario", root
+        ).resolve()
         if execute(scenario, folder, [events]).status == "interrupted":
             raise InterruptedError
-        files = _zipped(folder.rglob("*"), folder)
+        files = bundle.zipped(folder.rglob("*"), folder)
         result = _PackedResult("", str(root), files, [(type(e).__name__, e) for e in events.events])
     except (InputError, RunError) as error:
         result = _PackedResult(f"On a Ray node: {error}")
@@ -119,23 +97,3 @@ def _worker_folder() -> Path:
     _LIFE_OF_THE_WORKER.enter_context(WarmHost())
     with tempfile.TemporaryDirectory(prefix="testbed-") as unique:
         return Path(unique).resolve()
-
-
-def _zipped(files: Iterable[Path], base: Path) -> bytes:
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", strict_timestamps=False) as archive:
-        for file in files:
-            if file.is_file() or file.is_dir():
-                archive.write(file, file.relative_to(base))
-    return content.getvalue()
-
-
-def _moved(value: Any, paths: list[str], root: Path) -> Any:
-    if isinstance(value, dict):
-        return {key: _moved(item, paths, root) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_moved(item, paths, root) for item in value]
-    # A plugin is `/path/file.py:Class`, and the run config may name a file of the app.
-    if isinstance(value, str) and any(f"{value}/".startswith((f"{p}/", f"{p}:")) for p in paths):
-        return f"{root}{value}"
-    return value
