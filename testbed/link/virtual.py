@@ -1,17 +1,48 @@
 """The air in virtual time: the emulator's own models, without sockets or a clock."""
 
 import math
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from testbed.core.compiler import compile_for
-from testbed.core.events.link import LinkCounters
-from testbed.core.nodes import EVERYONE
+from testbed.core.events.link import LinkCounters, LinkMeasured
+from testbed.core.nodes import EVERYONE, IP_UDP_BYTES
 from testbed.link.model.build import broadcast_numbers, build_state, start_clock
 from testbed.link.model.counters import read_counters
-from testbed.link.model.forwarding import offer_one, take_one
-from testbed.link.model.state import INTACT, NO_SLOT
+from testbed.link.model.event_queue import first_time, pop, release
+from testbed.link.model.forwarding import next_time, offer, offer_one, run_cells, take_one
+from testbed.link.model.state import BEFORE_THE_CLOCK, DELIVERIES, INTACT, NO_SLOT, State, Table
 from testbed.link.network import NetworkSpec
+from testbed.link.model_report import measure_model
+
+_TRAIN = 1024
+Train = tuple[int, int, list[bytes], float]
+"""A source, a destination, the datagrams that came, and when the last did."""
+
+
+def _offer_train(state: State, now: float, number: int, count: int, cells: Table) -> float:
+    """Replaces each datagram's size in `cells` with its slot. Returns the next deadline."""
+    for place in range(count):
+        cells[place] = offer(state, now, number, cells[place] + IP_UDP_BYTES)
+    return next_time(state)
+
+
+def _take_train(
+    state: State, now: float, slots: Table, links: Table, times: Table
+) -> tuple[int, float]:
+    """How many packets it has listed, and the next deadline. A checksum stops corrupted ones."""
+    run_cells(state, now)
+    count = 0
+    while count < len(slots) and first_time(state.events[DELIVERIES]) <= now:
+        event = pop(state.events[DELIVERIES])
+        release(state, event.slot)
+        if event.flipped_bit == INTACT:
+            slots[count], links[count], times[count] = event.slot, event.link, event.at
+            count += 1
+    return count, next_time(state)
 
 
 class ReceivedPacket(NamedTuple):
@@ -26,13 +57,18 @@ class VirtualAir:
     """Packets and the time go in; packets and the next deadline come out. Round 1 starts at 0."""
 
     def __init__(self, network: NetworkSpec) -> None:
-        self.topology, self.mtu = network.topology, network.mtu
+        self._network, self.topology, self.mtu = network, network.topology, network.mtu
         self.state = build_state(network, now=0.0)
         start_clock(self.state, 0.0)
         self._broadcasts = broadcast_numbers(self.state, self.topology)
         self._link_number = cache(self.topology.link_number)
         self._offer = compile_for(offer_one, self.state, 0.0, 0, 0)
         self._take = compile_for(take_one, self.state, 0.0, 0.0)
+        slots, links, times = np.zeros(_TRAIN, int), np.zeros(_TRAIN, int), np.zeros(_TRAIN)
+        self._columns = slots, links, times
+        self._slots, self._links, self._times = slots.data, links.data, times.data
+        self._offer_train = compile_for(_offer_train, self.state, 0.0, 0, 0, slots)
+        self._take_train = compile_for(_take_train, self.state, 0.0, *self._columns)
         self._packets: dict[int, Any] = {}
         self._now, self._deadline = 0.0, math.inf
 
@@ -40,14 +76,49 @@ class VirtualAir:
     def of(cls, link: Any, clients: int = 1, cell: Any = None, seed: int = 0) -> Self:
         return cls(NetworkSpec.star(link, clients, cell, seed))
 
+    def start_clock(self, at: float) -> None:
+        """Moves the start of round 1, before any packet or to the present. Infinity: not yet."""
+        start_clock(self.state, BEFORE_THE_CLOCK if at == math.inf else at)
+
+    def send_train(
+        self, now: float, source: int, destination: int, datagrams: Sequence[bytes]
+    ) -> None:
+        """As `send` for each UDP datagram, in one call of the model."""
+        number, slots = self._number(source, destination), self._slots
+        for start in range(0, len(datagrams), _TRAIN):
+            train, room = datagrams[start : start + _TRAIN], self.mtu - IP_UDP_BYTES
+            for place, datagram in enumerate(train):
+                slots[place] = size = len(datagram)
+                if size > room:
+                    raise self._too_large(size + IP_UDP_BYTES)
+            self._deadline = self._offer_train(
+                self.state, now, number, len(train), self._columns[0]
+            )
+            self._packets.update(zip(slots, train, strict=False))
+
+    def receive_trains(self, now: float) -> Iterable[Train]:
+        """The intact datagrams that are due, by link."""
+        self._now, packets = now, self._packets
+        trains: dict[int, list[bytes]] = {}
+        came: dict[int, float] = {}
+        while self._deadline <= now:
+            count, self._deadline = self._take_train(self.state, now, *self._columns)
+            for slot, number, at in zip(
+                self._slots[:count], self._links, self._times, strict=False
+            ):
+                if number in trains:
+                    trains[number].append(packets[slot])
+                else:
+                    trains[number] = [packets[slot]]
+                came[number] = at
+        links = self.topology.links
+        return [(links[n].source, links[n].destination, trains[n], came[n]) for n in trains]
+
     def send(self, now: float, source: int, destination: int, packet: Any, size: int) -> None:
         """Offers any object as an IP packet of `size` bytes to a peer, or to EVERYONE below."""
         if size > self.mtu:
-            raise ValueError(f"A packet of {size} bytes exceeds the mtu of {self.mtu}.")
-        if destination == EVERYONE:
-            number = self._broadcasts[source]
-        else:
-            number = self._link_number(source, destination)
+            raise self._too_large(size)
+        number = self._number(source, destination)
         slot, self._deadline = self._offer(self.state, now, number, size)
         if slot != NO_SLOT:
             self._packets[slot] = packet
@@ -68,7 +139,18 @@ class VirtualAir:
                 )
         return received
 
-    def counters(self) -> LinkCounters:
-        """As of the last `receive` or `send`."""
-        *_, self._deadline = self._take(self.state, self._now, -math.inf)
+    def counters(self, now: float = 0.0) -> LinkCounters:
+        """As of `now`, or of the last `receive` if that was later."""
+        *_, self._deadline = self._take(self.state, max(now, self._now), -math.inf)
         return read_counters(self.state, self.topology)
+
+    def measure(self) -> LinkMeasured:
+        return measure_model(self._network, self.state)
+
+    def _number(self, source: int, destination: int) -> int:
+        if destination == EVERYONE:
+            return self._broadcasts[source]
+        return self._link_number(source, destination)
+
+    def _too_large(self, size: int) -> ValueError:
+        return ValueError(f"A packet of {size} bytes exceeds the mtu of {self.mtu}.")

@@ -116,6 +116,10 @@ class Modem:
         while station.confirmations:
             self._end(*station.confirmations.popleft(), "delivered", now)
 
+    def details(self) -> dict[str, int | float | str]:
+        drops = {f"dropped_{reason}": count for reason, count in self.station.drops.items()}
+        return {**drops, **self.transport.details()}
+
     def _next_deadline(self) -> float:
         while self._deadlines:
             deadline, message = self._deadlines[0]

@@ -107,7 +107,7 @@ CROWD = """
 import os, sys
 del os.memfd_create
 from testbed.core.delivery import Send
-from testbed.driver.virtual.network import ModemNetwork
+from testbed.driver.virtual.modems import ModemNetwork
 from testbed.link.virtual import VirtualAir
 from testbed.transport.fountain import Fountain
 

@@ -204,7 +204,6 @@ class ModemLoop:
         for message in list(self._modem.open_sends):
             self._modem.cancel(message, now)
         self._report(now)
-        drops = {f"dropped_{reason}": count for reason, count in station.drops.items()}
         usage = self._usage
         self._control.send(
             ModemAccount(
@@ -213,7 +212,7 @@ class ModemLoop:
                 cpu_seconds=usage.cpu_seconds,
                 starved_seconds=usage.starved_seconds(),
                 socket_drops=socket_drops(),
-                details={**drops, **sysctls, **self._transport.details()},
+                details={**sysctls, **self._modem.details()},
                 stalled_seconds=usage.stalled_seconds,
             )
         )

@@ -5,7 +5,8 @@ from typing import Any
 
 from testbed.core.events.link import LinkMeasured
 from testbed.core.units import format_rate
-from testbed.link.measurement import FIX_THE_LOAD, blank_row, is_significant, loss_note
+from testbed.link.measurement import FIX_THE_LOAD
+from testbed.link.model_report import loss_notes, model_row
 from testbed.link.model.state import IN_PACKETS, IN_SECONDS, INDEPENDENT_LOSS, Row, State, Table
 from testbed.link.network import NetworkSpec
 from testbed.link.settings import DirectedLinkSettings
@@ -30,25 +31,14 @@ def measure(
     if drops := ring_drops + timing.pump[0].refused + state.totals[0].no_room:
         notes.append(f"This machine dropped {drops} packets that the link did not. {FIX_THE_LOAD}")
     for number, asked in enumerate(settings):
-        notes += _on_losses(topology.link_name(number), asked, state.losses[number])
+        notes += loss_notes(topology.link_name(number), asked, state.losses[number])
     return LinkMeasured(rows, notes)
 
 
 def _row(
     network: NetworkSpec, number: int, asked: DirectedLinkSettings, state: State, times: Row
 ) -> dict[str, Any]:
-    link, losses = state.links[number], state.losses[number]
-    row = blank_row(network.topology.links[number], asked)
-    row |= {key: int(link[key]) for key in ("packets", "overflowed", "duplicated", "corrupted")}
-    if not link.is_uplink:
-        row["packets"] += int(state.links[link.cell].packets)  # Its parent's broadcasts.
-    if link.transmitted:
-        row["measured_loss"] = float(link.dropped / link.transmitted)
-    if asked.schedule and link.transmitted:
-        row["loss"] = float(link.expected_drops / link.transmitted)
-    tally = losses[IN_SECONDS if asked.burst.unit == "seconds" else IN_PACKETS]
-    if asked.burst.value and tally.ended:
-        row["measured_burst"] = float(tally.lost / tally.ended)
+    row = model_row(network, number, asked, state)
     end_busy_period(times)
     if times.full_seconds:
         row["measured_rate"] = float(8 * times.full_bytes / times.full_seconds)
@@ -57,29 +47,6 @@ def _row(
         row["mean_lateness"] = float(times.lateness_sum / times.delivered)
         row["worst_lateness"] = float(times.worst_lateness)
     return row
-
-
-def _on_losses(name: str, asked: DirectedLinkSettings, losses: Table) -> Iterator[str]:
-    phases = asked.phases()
-    for kind, unit in (
-        (INDEPENDENT_LOSS, "none"),
-        (IN_PACKETS, "packets"),
-        (IN_SECONDS, "seconds"),
-    ):
-        tally = losses[kind]
-        if not tally.watched:
-            continue
-        bursts = [p for p in phases if p.burst.value and p.burst.unit == unit and 0 < p.loss < 1]
-        # The longest that the chain remembers its state.
-        memory = max((p.burst.value * (1 - p.loss) for p in bursts), default=1.0)
-        if is_significant(tally.lost, tally.expected_lost, tally.variance, 6 * memory):
-            shares = tally.lost / tally.watched, tally.expected_lost / tally.watched
-            yield loss_note(name, *shares)
-        if bursts and is_significant(tally.ended, tally.expected_ended, tally.expected_ended):
-            yield (
-                f"{name} had {tally.ended:.0f} bursts where its setting gives "
-                f"{tally.expected_ended:.0f}, which is beyond chance. Try another seed."
-            )
 
 
 def _on_lateness(timing: Timing, seconds: float) -> Iterator[str]:

@@ -11,7 +11,7 @@ from typing import Any
 from testbed.core.delivery import Buffer, Delivery, Send
 from testbed.core.events.transport import SendEnded
 from testbed.driver.real.tuning import BATCH_WAIT_A_CLIENT, TIMER_TICK
-from testbed.driver.virtual.network import ModemNetwork
+from testbed.driver.virtual.modems import ModemNetwork
 from testbed.link.virtual import VirtualAir
 from testbed.transport.base import NEVER, DatagramTransport
 from testbed.transport.registry import TRANSPORTS
@@ -41,6 +41,8 @@ class VirtualNetwork(ModemNetwork):
         super().__init__(air, partial(choice.plugin, choice.options))
         self._tamper, self._batched, self._random = tamper, batched, random.Random(seed)
         self._history: defaultdict[tuple[int, int], list[bytes]] = defaultdict(list)
+        self._unread: defaultdict[int, dict[int, tuple[list[bytes], float]]] = defaultdict(dict)
+        self._read_at: dict[int, float] = {}
         self._stalled: dict[int, list[tuple[bytes, int]]] = {}
         self.arrivals: dict[tuple[int, int, int], tuple[float, Delivery]] = {}
         """By sender, recipient and message: when it came, and what."""
@@ -88,9 +90,19 @@ class VirtualNetwork(ModemNetwork):
     def is_idle(self) -> bool:
         return all(modem.wake_at() == NEVER for modem in self.modems.values())
 
+    def step(self, now: float) -> None:
+        """Each packet comes at its own time, since each node has its own read pause."""
+        self.now, reached = max(self.now, now), set()
+        for _, source, node, datagram, corrupted in self.air.receive(self.now):
+            # The kernel's checksum would stop a corrupted one.
+            if not corrupted and self._arrive(node, source, datagram):
+                reached.add(node)
+        for node in reached | self._woken():
+            self.serve(node)
+
     def serve(self, node: int) -> None:
         if node not in self._stalled:
-            super().serve(node)
+            self._turn(node)
         while self.deliveries:
             recipient, delivery = self.deliveries.popleft()
             self.arrivals[delivery.sender, recipient, delivery.message] = self.now, delivery
@@ -113,11 +125,32 @@ class VirtualNetwork(ModemNetwork):
             if node in self._stalled:
                 self._stalled[node].append((one, source))
             elif self._batched:
-                reads = super()._arrive(node, source, one)
+                reads = self._gather(node, source, one)
             else:
                 self.nodes[node].receive(one, source, self.now)
         return reads
 
-    def _rings_at(self, wake: float) -> float:
-        ticks = max(math.ceil((wake - self.now) / TIMER_TICK), 0)
-        return self.now + (ticks + 0.1 * self._random.random()) * TIMER_TICK
+    def _gather(self, node: int, source: int, datagram: bytes) -> bool:
+        """Returns whether the node reads at once. If not, datagrams gather for its read pause."""
+        unread = self._unread[node]
+        datagrams = unread[source][0] if source in unread else []
+        datagrams.append(datagram)
+        unread[source] = datagrams, self.now
+        read_at = self._read_at.get(node, 0.0)
+        if read_at > self.now:
+            self._set_timer(node, read_at)
+        return read_at <= self.now
+
+    def _turn(self, node: int) -> None:
+        modem, transport, now = self.modems[node], self.nodes[node], self.now
+        unread = self._unread.pop(node, {})
+        for peer, (datagrams, came) in unread.items():
+            transport.receive_all(datagrams, peer, now, came)
+        modem.expire(now)
+        self._transmit(node)
+        modem.poll(now)
+        self._collect(node)
+        self._read_at[node] = now + transport.read_pause if unread else now
+        if (wake := modem.wake_at()) != NEVER:
+            ticks = max(math.ceil((wake - now) / TIMER_TICK), 0)
+            self._set_timer(node, now + (ticks + 0.1 * self._random.random()) * TIMER_TICK)
