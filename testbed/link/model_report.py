@@ -25,7 +25,9 @@ def measure_model(network: NetworkSpec, state: State) -> LinkMeasured:
     return LinkMeasured(rows, notes)
 
 
-def model_row(network: NetworkSpec, number: int, asked: DirectedLinkSettings, state: State) -> dict[str, Any]:
+def model_row(
+    network: NetworkSpec, number: int, asked: DirectedLinkSettings, state: State
+) -> dict[str, Any]:
     link, losses = state.links[number], state.losses[number]
     row = blank_row(network.topology.links[number], asked)
     row |= {key: int(link[key]) for key in ("packets", "overflowed", "duplicated", "corrupted")}

@@ -15,8 +15,8 @@ from testbed.link.model.counters import read_counters
 from testbed.link.model.event_queue import first_time, pop, release
 from testbed.link.model.forwarding import next_time, offer, offer_one, run_cells, take_one
 from testbed.link.model.state import BEFORE_THE_CLOCK, DELIVERIES, INTACT, NO_SLOT, State, Table
-from testbed.link.network import NetworkSpec
 from testbed.link.model_report import measure_model
+from testbed.link.network import NetworkSpec
 
 _TRAIN = 1024
 Train = tuple[int, int, list[bytes], float]

@@ -11,8 +11,8 @@ from testbed.core.events.link import LinkCounters
 from testbed.core.events.transport import Arrived, SendEnded
 from testbed.core.plugins import Choice
 from testbed.link.network import NetworkSpec
-from testbed.transport.base import NEVER
 from testbed.scenario.model import IdealTransport
+from testbed.transport.base import NEVER
 
 
 class SimulatedNetwork(ABC):

@@ -6,8 +6,8 @@ from typing import Any
 from testbed.core.events.link import LinkMeasured
 from testbed.core.units import format_rate
 from testbed.link.measurement import FIX_THE_LOAD
+from testbed.link.model.state import Row, State
 from testbed.link.model_report import loss_notes, model_row
-from testbed.link.model.state import IN_PACKETS, IN_SECONDS, INDEPENDENT_LOSS, Row, State, Table
 from testbed.link.network import NetworkSpec
 from testbed.link.settings import DirectedLinkSettings
 from testbed.link.userspace.timing import LATE_SECONDS, Timing, end_busy_period
