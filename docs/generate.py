@@ -9,7 +9,8 @@ from testbed.link.settings import Capacity, Link
 from testbed.link.traces.settings import Trace
 from testbed.message.settings import CodecSettings, NoiseSettings
 from testbed.scenario import Resources, Scenario
-from testbed.scenario.groups import Faults, Group
+from testbed.scenario.faults import Faults
+from testbed.scenario.groups import Group
 from testbed.scenario.schema import REGISTRIES, bundled_options, scenario_schema
 from testbed.scenario.study import Sweep, Target
 

@@ -24,6 +24,8 @@ class Topology(msgspec.Struct, frozen=True, dict=True):
     clients: int
     parents: tuple[int, ...]
     """Of each node from 0 on: the next one on its way to the server."""
+    routers: tuple[int, ...] = ()
+    """Inner nodes that only forward packets, so that a transport runs across them."""
 
     @classmethod
     def star(cls, clients: int) -> Self:

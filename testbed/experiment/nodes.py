@@ -15,7 +15,7 @@ from testbed.experiment.folder import MODEL_FILE
 from testbed.experiment.processes import Process, Processes
 from testbed.runtime.base import AIR, Host
 from testbed.scenario import Scenario
-from testbed.scenario.groups import Faults
+from testbed.scenario.faults import Faults
 
 
 @dataclass

@@ -6,27 +6,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, StrictInt, model_validator
+from pydantic import Field, StrictInt, model_validator
 
 from testbed.core.seeds import derive_seed
 from testbed.core.settings import BadKey, Settings
 from testbed.core.units import Fraction, Size
-from testbed.link.settings import ClientLink, Link
+from testbed.link.settings import Cell, ClientLink, Link
 from testbed.scenario.app import ConfigValue
 from testbed.scenario.compute import Compute, ComputeField
+from testbed.scenario.edge import Edge
+from testbed.scenario.faults import Faults
 from testbed.scenario.node_config import NodeConfig
 
 _MIN_MEMORY = 6 * 2**20  # The least that a container engine takes.
-
-
-def as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-Round = Annotated[StrictInt, Field(ge=1)]
-Rounds = Annotated[
-    tuple[Round, ...], BeforeValidator(as_list, json_schema_input_type=Round | list[Round])
-]
 
 
 class Resources(Settings):
@@ -42,29 +34,6 @@ class Resources(Settings):
         if self.memory is not None and self.memory < _MIN_MEMORY:
             raise BadKey("memory", f"{self.memory} bytes is too little. Write it like 512MB.")
         return self
-
-
-class Faults(Settings):
-    """What befalls a client as a round starts."""
-
-    join: Round = 1
-    """The first round for which the client is there."""
-    crash: Rounds = ()
-    """Rounds in which it is killed; it stays away until a restart."""
-    restart: Rounds = ()
-    """Rounds in which it starts afresh with no memory, whether it had crashed or not."""
-
-    def present_in(self, round_number: int) -> bool:
-        if round_number < self.join:
-            return False
-        started = max(n for n in (self.join, *self.restart) if n <= round_number)
-        crashed = max(n for n in (0, *self.crash) if n <= round_number)
-        return crashed < started or crashed in self.restart
-
-    def next_presence(self, first: int) -> int | None:
-        """The earliest round, from `first` on, for which the client is there."""
-        candidates = sorted(n for n in (first, self.join, *self.restart) if n >= first)
-        return next(filter(self.present_in, candidates), None)
 
 
 class Group(Settings):
@@ -84,6 +53,10 @@ class Group(Settings):
     """Overrides of the scenario's resources."""
     faults: Faults | None = None
     """Late joins, crashes and restarts."""
+    edge: Edge | None = None
+    """An edge server or a relay, through which these clients reach the server."""
+    cell: Cell | None = None
+    """Capacity that the clients of its `edge` share; by default, a cell like the scenario's."""
 
     @model_validator(mode="before")
     @classmethod
@@ -100,6 +73,9 @@ class Group(Settings):
     def _check_one_membership(self) -> Self:
         if (self.clients is None) == (self.share is None):
             raise ValueError("give either clients, like [0, 1], or share, like 30%.")
+        if self.cell and not self.edge:
+            cause = "only a group with an edge has a cell of its own."
+            raise BadKey("cell", f"{cause} Add edge: true, or move cell to the top level.")
         return self
 
 

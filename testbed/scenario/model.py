@@ -28,36 +28,22 @@ from testbed.message.settings import CodecSettings, MessageSettings, NoiseSettin
 from testbed.scenario import yaml_text
 from testbed.scenario.app import ROUNDS_KEY, App, ConfigValue, find_app
 from testbed.scenario.compute import Compute, ComputeField
-from testbed.scenario.groups import Device, Faults, Group, Resources, assign
+from testbed.scenario.edge import EdgeNode, place_edges
+from testbed.scenario.faults import Faults
+from testbed.scenario.groups import Device, Group, Resources, assign
 from testbed.scenario.node_config import NodeConfig, for_client, paths_in
 from testbed.scenario.study import Sweep, Target
+from testbed.scenario.transports import IdealTransport, StockFlower, TransportField
 from testbed.transport.base import DatagramTransport, Transport
-from testbed.transport.registry import TRANSPORTS
 
 MAX_ROUNDS = 1_000_000
 _OLDEST_STOCK_FLOWER = Version("1.42")
 
 
-class StockFlower(Transport):
-    """Stands for Flower's own SuperLink and SuperNodes, which take the place of the modems."""
-
-
-class IdealTransport(Transport):
-    """Stands for the virtual clock's transfers without packets: bytes / (1 - loss) at the rate."""
-
-
-_WITHOUT_A_MODEM = {"flower": f"{__name__}:StockFlower", "ideal": f"{__name__}:IdealTransport"}
-ALL_TRANSPORTS = replace(TRANSPORTS, bundled={**TRANSPORTS.bundled, **_WITHOUT_A_MODEM})
-
 AppField = Annotated[
     App,
     PlainValidator(find_app, json_schema_input_type=str),
     PlainSerializer(lambda app: app.name),
-]
-TransportField = Annotated[
-    Choice[Transport],
-    PlainValidator(ALL_TRANSPORTS.choose, json_schema_input_type=str | dict[str, Any]),
-    PlainSerializer(Choice.written),
 ]
 
 
@@ -134,9 +120,10 @@ class Scenario(Settings):
             self._check_virtual_clock()
         else:
             self._check_real_clock()
-        _ = self.run_config, self.messages
-        if self.devices()[0].link.mtu < (least := self.transport.plugin.min_mtu):
-            raise BadKey("link.mtu", f"{self.transport.name} needs at least {least} bytes.")
+        _ = self.run_config, self.messages, self.edges
+        for transport in self.transports().values():
+            if self.devices()[0].link.mtu < (least := transport.plugin.min_mtu):
+                raise BadKey("link.mtu", f"{transport.name} needs at least {least} bytes.")
         if self.uses_stock_flower and Version(found := version("flwr")) < _OLDEST_STOCK_FLOWER:
             raise BadKey(
                 "transport",
@@ -156,18 +143,20 @@ class Scenario(Settings):
         if self.clients > MAX_CLIENTS:
             cause = f"the real clock holds at most {MAX_CLIENTS}."
             raise BadKey("clients", f"{cause} Use fewer, or write clock: virtual.")
-        if self.uses_ideal_transport:
-            cause = "ideal sends no packets, so it cannot cross real sockets."
-            raise BadKey("transport", f"{cause} Write clock: virtual, or use transport fountain.")
+        for key, transport in self.transports().items():
+            if transport.plugin is IdealTransport:
+                cause = "ideal sends no packets, so it cannot cross real sockets."
+                raise BadKey(key, f"{cause} Write clock: virtual, or use transport fountain.")
         for key, compute in self._at_each_level("compute").items():
             if compute.needs_virtual_clock():
                 cause = "the real clock holds only a fixed time for training."
                 raise BadKey(key, f"{cause} Write it like 2s, or write clock: virtual.")
 
     def _check_virtual_clock(self) -> None:
-        if not (self.uses_ideal_transport or issubclass(self.transport.plugin, DatagramTransport)):
-            cause = f"{self.transport.name} uses the kernel's sockets, which need the real clock."
-            raise BadKey("transport", f"{cause} Use transport quic or ideal, or clock: real.")
+        for key, transport in self.transports().items():
+            if not issubclass(transport.plugin, DatagramTransport | IdealTransport):
+                cause = f"{transport.name} uses the kernel's sockets, which need the real clock."
+                raise BadKey(key, f"{cause} Use transport quic or ideal, or clock: real.")
         if self.emulator == "netem":
             cause = "netem is in the kernel, which has no virtual clock."
             raise BadKey("emulator", f"{cause} Write emulator: auto, or clock: real.")
@@ -216,13 +205,24 @@ class Scenario(Settings):
         )
 
     @cached_property
+    def edges(self) -> list[EdgeNode]:
+        return place_edges(self)
+
+    @cached_property
     def topology(self) -> Topology:
-        return Topology.star(self.clients)
+        parents = [SERVER] * (self.clients + len(self.edges))
+        for edge in self.edges:
+            for client in edge.clients:
+                parents[client] = edge.node
+        routers = tuple(edge.node for edge in self.edges if edge.settings.aggregate is False)
+        return Topology(self.clients, tuple(parents), routers)
 
     @cached_property
     def network(self) -> NetworkSpec:
-        links = [device.link for device in self.devices()]
-        cells = {SERVER: self.cell} if self.cell else {}
+        links = [device.link for device in self.devices()] + [edge.link for edge in self.edges]
+        cells = {edge.node: edge.cell for edge in self.edges if edge.cell}
+        if self.cell and self.topology.clients_of(SERVER):
+            cells[SERVER] = self.cell
         return NetworkSpec(self.topology, links, cells, self.seed)
 
     @property
@@ -278,14 +278,25 @@ class Scenario(Settings):
         except ValueError as error:
             raise BadKey(key, str(error)) from None
 
+    def transports(self) -> dict[str, Choice[Transport]]:
+        """The clients' and each backhaul's own, by where they are written."""
+        edges = {name: group.edge for name, group in self.groups.items() if group.edge}
+        return {"transport": self.transport} | {
+            f"groups.{name}.edge.backhaul.transport": edge.backhaul.transport
+            for name, edge in edges.items()
+            if edge.backhaul.transport
+        }
+
     def plugins(self) -> list[Choice[Any]]:
-        return [self.transport, *self.messages.plugins()]
+        backhauls = [choice for edge in self.edges for choice in edge.plugins()]
+        return [self.transport, *self.messages.plugins(), *backhauls]
 
     def input_files(self) -> list[Path]:
         """The plugins, traces and tables that the run reads, apart from the app."""
         files = {*(choice.file for choice in self.plugins()), *self.app.files_in(self.run_config)}
         for link in {device.group: device.link for device in self.devices()}.values():
             files.update(link.files())
+        files.update(file for edge in self.edges for file in edge.link.files())
         return sorted(file for file in files if file)
 
     def data_paths(self) -> list[Path]:

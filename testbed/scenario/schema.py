@@ -10,7 +10,8 @@ from testbed.core.plugins import Registry
 from testbed.core.settings import Settings
 from testbed.message.noise_settings import NOISES
 from testbed.scenario.app import bundled_apps
-from testbed.scenario.model import ALL_TRANSPORTS, Scenario
+from testbed.scenario.model import Scenario
+from testbed.scenario.transports import ALL_TRANSPORTS
 
 Schema = dict[str, Any]
 

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, StrictInt, model_validator
 from testbed.core.settings import AnyCase, BadKey, Settings
 from testbed.core.units import split_quantity
 from testbed.scenario.direction import Direction, direction_of
-from testbed.scenario.groups import as_list
+from testbed.scenario.faults import as_list
 
 
 def _number_or_percent(value: object) -> float:

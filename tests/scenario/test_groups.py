@@ -4,7 +4,7 @@ import pytest
 
 from testbed.core.errors import InputError
 from testbed.scenario import read
-from testbed.scenario.groups import Faults
+from testbed.scenario.faults import Faults
 
 
 def devices(groups, *sets):

@@ -11,7 +11,7 @@ from testbed.core.events.transport import SendEnded
 from testbed.core.nodes import SERVER
 from testbed.driver.virtual.network import open_network
 from testbed.link.network import NetworkSpec
-from testbed.scenario.model import ALL_TRANSPORTS
+from testbed.scenario.transports import ALL_TRANSPORTS
 
 MB = bytes(1_000_000)
 

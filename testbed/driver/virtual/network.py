@@ -11,7 +11,7 @@ from testbed.core.events.link import LinkCounters
 from testbed.core.events.transport import Arrived, SendEnded
 from testbed.core.plugins import Choice
 from testbed.link.network import NetworkSpec
-from testbed.scenario.model import IdealTransport
+from testbed.scenario.transports import IdealTransport
 from testbed.transport.base import NEVER
 
 
