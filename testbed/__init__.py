@@ -8,6 +8,7 @@ from testbed.core.cache import choose_compile_cache
 
 # Loaded on first use, because the command and the bundled apps import through this package.
 _HOMES = {
+    "FedBuff": "testbed.apps.common.fedbuff",
     "InputError": "testbed.core.errors",
     "RunError": "testbed.core.errors",
     "decode": "testbed.codec.api",

@@ -100,6 +100,41 @@ def read_trailer(tail: Buffer) -> tuple[int, tuple[float, float] | None]:
 
 
 @dataclass(frozen=True)
+class Estimate:
+    """What a transport has measured of its path to one peer. None: not known yet."""
+
+    rate: float | None = None
+    """Bits a second."""
+    loss: float | None = None
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One message's way, on the clock of the node that timed it."""
+
+    message: int
+    size: int
+    began: float
+    ended: float
+    whole: bool = True
+
+    @property
+    def seconds(self) -> float:
+        return self.ended - self.began
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What a node knows of its path to a peer, when a message comes from there."""
+
+    received: Timing | None = None
+    """That message, from its first packet to its last."""
+    sent: Timing | None = None
+    """The last one to the peer, from its handing over until it was confirmed or given up."""
+    estimate: Estimate = Estimate()
+
+
+@dataclass(frozen=True)
 class Delivery:
     """A message as its recipient holds it."""
 
@@ -111,17 +146,9 @@ class Delivery:
     """The sorted (start, stop) byte ranges of `shared` that came, or None if all of it did."""
     deadline: float = math.inf
     """When its time to live ends, on the recipient's own clock."""
+    measured: Measured = Measured()
 
     def with_body(self, body: memoryview) -> Self:
         shared_size, times = read_trailer(body)
         end = -MAX_TRAILER_BYTES if times else -_SIZE.size
         return replace(self, shared=body[:shared_size], own=body[shared_size:end])
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """What a transport has measured of its path to one peer. None: not known yet."""
-
-    rate: float | None = None
-    """Bits a second."""
-    loss: float | None = None

@@ -15,6 +15,7 @@ from testbed.apps.common import federation
 from testbed.apps.common.devices import choose_device
 from testbed.apps.common.images import Images, Part, own_share, prepare
 from testbed.apps.common.settings import ClassifierSettings
+from testbed.apps.common.strategies import strategy_of
 from testbed.apps.common.training import descend, placed, score, sgd, shuffled_batches
 
 S = TypeVar("S", bound=ClassifierSettings)
@@ -43,7 +44,7 @@ class Classifier(Generic[S]):
         held_out = prepare(self.load, settings)
         device = choose_device(settings.device)
         model = placed(self.model(), device)
-        strategy = federation.Averaging(settings.fraction_train, settings.fraction_evaluate)
+        strategy = strategy_of(settings, settings.fraction_evaluate)
         federation.federate(
             grid, strategy, model, settings, lambda _: score(model, held_out, device)
         )

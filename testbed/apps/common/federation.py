@@ -12,19 +12,6 @@ from torch import nn
 from testbed.apps.common.settings import TrainingSettings
 
 
-class Averaging(FedAvg):
-    """FedAvg that goes on with as few as one client, where Flower's default waits for two."""
-
-    def __init__(self, fraction_train: float, fraction_evaluate: float = 0.0) -> None:
-        super().__init__(
-            fraction_train,
-            fraction_evaluate,
-            min_train_nodes=1,
-            min_evaluate_nodes=1,
-            min_available_nodes=1,
-        )
-
-
 def federate(
     grid: Grid,
     strategy: FedAvg,

@@ -42,6 +42,14 @@ class AppSettings(pydantic.BaseModel):
             raise AppInputError(f"config.{key}: {cause}, got {run_config.get(key)!r}.") from None
 
 
+class StrategySettings(AppSettings):
+    """The defaults are for copies of an app that were made before it had these keys."""
+
+    strategy: Literal["fedavg", "fedbuff"] = "fedavg"
+    buffer_size: PositiveInt = 10
+    server_learning_rate: PositiveFloat = 1.0
+
+
 class TrainingSettings(AppSettings):
     batch_size: PositiveInt
     learning_rate: PositiveFloat
@@ -56,6 +64,6 @@ class ImageSettings(TrainingSettings):
     dirichlet_alpha: PositiveFloat
 
 
-class ClassifierSettings(ImageSettings):
+class ClassifierSettings(ImageSettings, StrategySettings):
     local_epochs: PositiveFloat
     fraction_evaluate: Share

@@ -7,9 +7,9 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
-from flwr.serverapp.strategy import FedAvg
 
 from testbed.apps.common.partitions import deal
+from testbed.apps.common.strategies import strategy_of
 from testbed.apps.convex import problem
 from testbed.apps.convex.problem import Examples, Matrix
 from testbed.apps.convex.settings import RunConfig
@@ -40,10 +40,7 @@ def serve(grid: Grid, context: Context) -> None:
         )
 
     generator = np.random.default_rng(random.getrandbits(64))
-    strategy = FedAvg(
-        settings.fraction_train, fraction_evaluate=0, min_train_nodes=1, min_available_nodes=1
-    )
-    strategy.start(
+    strategy_of(settings).start(
         grid,
         as_record(generator.normal(0, FIRST_WEIGHT_SCALE, problem.SHAPE)),
         num_rounds=settings.num_server_rounds,

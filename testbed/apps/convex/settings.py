@@ -2,10 +2,10 @@ from typing import Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from testbed.apps.common.settings import AppSettings
+from testbed.apps.common.settings import StrategySettings
 
 
-class RunConfig(AppSettings):
+class RunConfig(StrategySettings):
     partition: Literal["iid", "shards"]
     shards_per_client: PositiveInt
     regularisation: PositiveFloat

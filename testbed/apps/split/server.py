@@ -14,6 +14,7 @@ from testbed.apps.cifar.resnet import resnet20
 from testbed.apps.common import federation
 from testbed.apps.common.devices import choose_device
 from testbed.apps.common.images import prepare
+from testbed.apps.common.strategies import Averaging
 from testbed.apps.common.training import descend, placed, score, sgd
 from testbed.apps.split.halves import halves, pack, unpack
 from testbed.apps.split.settings import RunConfig
@@ -24,7 +25,7 @@ EXCHANGE_TIMEOUT = 3600
 app = ServerApp()
 
 
-class SplitFed(federation.Averaging):
+class SplitFed(Averaging):
     """A round is one `query` exchange a batch, and a `train` exchange that collects the fronts.
 
     The first query brings the front, and each later message the gradients of the batch before.

@@ -15,6 +15,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from testbed.apps.common import federation
 from testbed.apps.common.devices import choose_device
+from testbed.apps.common.strategies import Averaging
 from testbed.apps.v2x import datasets, evaluation
 from testbed.apps.v2x.card import CARD_FILE, Card
 from testbed.apps.v2x.generation import generate
@@ -49,9 +50,7 @@ def serve(grid: Grid, context: Context) -> None:
             scores |= feature_scores(model, tokenizer, dataset, rows)
         return scores
 
-    federation.federate(
-        grid, federation.Averaging(settings.fraction_train), model, settings, evaluate
-    )
+    federation.federate(grid, Averaging(settings.fraction_train), model, settings, evaluate)
 
 
 def feature_scores(
