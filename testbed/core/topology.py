@@ -32,8 +32,27 @@ class Topology(msgspec.Struct, frozen=True, dict=True):
         return cls(clients, (SERVER,) * clients)
 
     @property
-    def nodes(self) -> range:
-        return range(SERVER, len(self.parents))
+    def nodes(self) -> Sequence[int]:
+        """Those that have a modem, which is all but the routers."""
+        return [node for node in range(SERVER, len(self.parents)) if node not in self.routers]
+
+    @property
+    def edges(self) -> range:
+        """The nodes between the clients and the server. An edge's link is its backhaul."""
+        return range(self.clients, len(self.parents))
+
+    @cached_property
+    def overlay(self) -> "Topology":
+        """The tree that modems and apps see: a router's clients are the server's own children."""
+        if not self.routers:
+            return self
+        parents = tuple(SERVER if parent in self.routers else parent for parent in self.parents)
+        return _Overlay(self.clients, parents, self.routers)
+
+    def backhaul_between(self, node: int, peer: int) -> int | None:
+        """The edge whose backhaul joins two peers of the overlay. None if one is a client."""
+        above, below = sorted((node, peer))
+        return below if above == SERVER and below >= self.clients else None
 
     @property
     def inner_nodes(self) -> Sequence[int]:
@@ -105,3 +124,14 @@ class Topology(msgspec.Struct, frozen=True, dict=True):
         for node, parent in enumerate(self.parents):
             children.setdefault(parent, []).append(node)
         return children
+
+
+class _Overlay(Topology, frozen=True, dict=True):
+    """Its routers keep their numbers, but are nobody's children."""
+
+    def children(self, node: int) -> Sequence[int]:
+        return self._children_with_modems if node == SERVER else super().children(node)
+
+    @cached_property
+    def _children_with_modems(self) -> list[int]:
+        return [child for child in self._children[SERVER] if child not in self.routers]

@@ -14,6 +14,7 @@ from testbed.core.events.link import (
     LinkCounters,
     LinkMeasured,
     ReadCounters,
+    SetRouter,
     StartClock,
 )
 from testbed.core.events.run import Stop
@@ -52,6 +53,8 @@ def main(order: AirOrder, fds: list[int], control: Channel) -> None:
         match control.receive():
             case StartClock(at=at):
                 emulator.start_clock(at)
+            case SetRouter(node=node, up=up):
+                emulator.set_router(node, up)  # type: ignore[attr-defined]  # netem refuses routers.
             case ReadCounters():
                 control.send(emulator.counters())
             case Stop():

@@ -49,7 +49,7 @@ def configure_node(node: int, topology: Topology) -> None:
         netlink.addr("replace", index=index, address=address_of(node), prefixlen=SUBNET.prefixlen)
         bring_up(netlink, index)
         # With permanent neighbours there is no ARP, which would suffer the link's loss.
-        for peer in topology.peers(node):
+        for peer in topology.overlay.peers(node):
             neighbour = {"dst": address_of(peer), "lladdr": hardware_address_of(peer)}
             netlink.neigh("replace", ifindex=index, state=NUD_PERMANENT, **neighbour)
         netlink.route("replace", dst=f"{BROADCAST_GROUP}/32", oif=index, scope="link")

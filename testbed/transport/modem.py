@@ -9,7 +9,7 @@ is no reply), and 24 for the app's number. So nothing from before a restart matc
 
 import heapq
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -162,3 +162,13 @@ class Modem:
         link = self.station.topology.link(self.station.node, recipient)
         cpu = self._cpu_for(recipient)
         self.events.append(SendEnded(message, link.node, link.direction, now, outcome, cpu))
+
+
+def details_of(modems: Iterable[Modem]) -> dict[str, int | float | str]:
+    """Of all the modems of one node. Those of a backhaul have its edge's name before them."""
+    details = {}
+    for modem in modems:
+        edge = modem.station.backhaul
+        prefix = "" if edge is None else f"{modem.station.topology.name_of(edge)}.backhaul."
+        details |= {prefix + key: value for key, value in modem.details().items()}
+    return details

@@ -2,8 +2,10 @@
 
 from collections import Counter, deque
 from collections.abc import Sequence
+from dataclasses import replace
 
-from testbed.core.nodes import IP_UDP_BYTES
+from testbed.core.delivery import Send
+from testbed.core.nodes import IP_UDP_BYTES, SERVER
 from testbed.core.topology import Topology
 from testbed.transport.spool import Spool
 
@@ -11,11 +13,22 @@ Ranges = Sequence[tuple[int, int]]
 
 
 class Station:
-    """Tells a transport where it is, and collects what it has to report to the modem."""
+    """Tells a transport where it is, and collects what it has to report to the modem.
 
-    def __init__(self, node: int, topology: Topology, mtu: int) -> None:
-        self.node, self.topology, self.clients = node, topology, topology.clients
-        self.parent, self.peers = topology.parent(node), topology.peers(node)
+    A transport always works in a star. So an edge has one station for its clients, and both ends
+    of its backhaul have another.
+    """
+
+    def __init__(self, node: int, topology: Topology, mtu: int, backhaul: int | None = None):
+        self.node, self.topology, self.backhaul = node, topology.overlay, backhaul
+        self.clients = topology.clients if backhaul is None else 1
+        has_parent = topology.is_client(node) or node == backhaul
+        self.parent = self.topology.parent(node) if has_parent else None
+        self.peers: Sequence[int]
+        if self.parent is not None:
+            self.peers = [self.parent]
+        else:
+            self.peers = self.topology.clients_of(node) if backhaul is None else [backhaul]
         self.max_datagram = mtu - IP_UDP_BYTES
         self.begun: set[tuple[int, int]] = set()
         self.received: deque[tuple[int, int, Spool, Ranges | None]] = deque()
@@ -52,3 +65,23 @@ class Station:
     def drop(self, reason: str, count: int = 1) -> None:
         """Counts a datagram that was thrown away: `corrupt`, `malformed`, `stale` or `foreign`."""
         self.drops[reason] += count
+
+
+def backhauls_of(node: int, topology: Topology) -> list[int | None]:
+    """The `backhaul` of each of a node's stations."""
+    if node == SERVER:
+        return [None, *(edge for edge in topology.edges if edge not in topology.routers)]
+    return [None] if topology.is_client(node) else [None, node]
+
+
+def by_backhaul(send: Send, node: int, topology: Topology) -> dict[int | None, Send]:
+    """The part of a send that each of a node's stations carries."""
+    if not topology.edges:
+        return {None: send}
+    parts: dict[int | None, list[int]] = {}
+    for peer in send.own_pieces:
+        parts.setdefault(topology.backhaul_between(node, peer), []).append(peer)
+    return {
+        backhaul: replace(send, own_pieces={peer: send.own_pieces[peer] for peer in peers})
+        for backhaul, peers in parts.items()
+    }

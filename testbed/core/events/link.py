@@ -33,6 +33,13 @@ class StartClock(Event, frozen=True):
     at: float
 
 
+class SetRouter(Event, frozen=True):
+    """A router that is down forwards nothing."""
+
+    node: int
+    up: bool
+
+
 class ReadCounters(Event, frozen=True):
     """The air answers with LinkCounters."""
 

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+import msgspec
+
 from testbed.core.events import Event
 from testbed.core.nodes import Direction
 from testbed.core.topology import Topology
@@ -13,6 +15,8 @@ class ModemOrder(Event, frozen=True):
     node: int
     topology: Topology
     transport: dict[str, Any]
+    backhauls: dict[int, dict[str, Any]] = msgspec.field(default_factory=dict)
+    """By edge: the transport of its backhaul, where that is another."""
 
 
 class Arrived(Event, frozen=True):

@@ -27,10 +27,10 @@ from testbed.driver.real.udp_sockets import UdpSockets
 from testbed.driver.real.usage import SHORTEST_STALL, Usage, unread_since
 from testbed.link.wiring import configure_node, socket_drops
 from testbed.transport.base import NEVER, DatagramTransport, Network, SocketTransport, Transport
-from testbed.transport.modem import Modem
+from testbed.transport.modem import Modem, details_of
 from testbed.transport.registry import TRANSPORTS
 from testbed.transport.spool import SPOOL_MEMORY
-from testbed.transport.station import Station
+from testbed.transport.station import Station, backhauls_of, by_backhaul
 
 PORT = 7400
 _SIOCGIFMTU = 0x8921
@@ -40,17 +40,31 @@ _WORKING_BYTES = 8 << 20  # A few copies of a block of packets.
 
 def main(order: ModemOrder, fds: list[int], control: Channel) -> None:
     configure_node(order.node, order.topology)
-    choice = TRANSPORTS.choose(order.transport)
-    station = Station(order.node, order.topology, _interface_mtu())
-    addresses = {node: address_of(node) for node in (order.node, *station.peers)}
-    network = Network(addresses, BROADCAST_GROUP, PORT)
-    transport = choice.plugin(choice.options, station)
+    stations = backhauls_of(order.node, order.topology)
+    first, *others = opened = [_open(order, backhaul) for backhaul in stations]
     held = {
-        name: _try_sysctl(name, value) for name, value in transport.sysctls(choice.options).items()
+        name: _try_sysctl(name, value)
+        for transport, _ in opened
+        for name, value in transport.sysctls(transport.options).items()
     }
     gc.freeze()  # A full collection of all that the host imported would stall the pacing.
     linux.keep_freed_memory(_WORKING_BYTES)
-    ModemLoop(transport, network, fds[0], control).run(held)
+    loop = ModemLoop(*first, fds[0], control)
+    for transport, network in others:
+        loop.add(transport, network)
+    loop.run(held)
+
+
+def _open(order: ModemOrder, backhaul: int | None) -> tuple[Transport, Network]:
+    """Each backhaul has a port of its own."""
+    written, port = order.transport, PORT
+    if backhaul is not None:
+        written = order.backhauls.get(backhaul, written)
+        port += 1 + order.topology.edges.index(backhaul)
+    choice = TRANSPORTS.choose(written)
+    station = Station(order.node, order.topology, _interface_mtu(), backhaul)
+    addresses = {node: address_of(node) for node in (order.node, *station.peers)}
+    return choice.plugin(choice.options, station), Network(addresses, BROADCAST_GROUP, port)
 
 
 def _try_sysctl(name: str, value: str) -> str:
@@ -69,7 +83,7 @@ def _interface_mtu() -> int:
 
 
 class ModemLoop:
-    """Gives a modem its clock, its sockets and its app."""
+    """Gives a node's modems their clock, their sockets and their app."""
 
     def __init__(
         self,
@@ -79,22 +93,30 @@ class ModemLoop:
         control: Channel,
         connection: int = 0,
     ) -> None:
-        self._transport = transport
+        self._station, self._connection = transport.station, connection
         self._app = MemorySocket(app, SendHeader | int, blocking=False)
         self._control = control
         self._selector = DefaultSelector()
         self._selector.register(self._app, EVENT_READ)
         self._selector.register(control, EVENT_READ)
-        self._udp: UdpSockets | None = None
-        if isinstance(transport, DatagramTransport):
-            self._udp = UdpSockets(transport, network, self._selector)
-        elif isinstance(transport, SocketTransport):
-            transport.open(network, self._selector)
+        self._modems: dict[int | None, Modem] = {}
+        self._udp: list[UdpSockets] = []
+        self._kernel: list[SocketTransport] = []
         self._for_app: deque[tuple[DeliveryHeader, SharedMemory, int]] = deque()
         self._app_is_gone = False
         self._usage = Usage()
-        self._modem = Modem(transport, connection, self._usage.claim)
         self._bytes_since_trim = 0
+        self.add(transport, network)
+
+    def add(self, transport: Transport, network: Network) -> None:
+        """The transport of one more of the node's stations."""
+        if isinstance(transport, DatagramTransport):
+            self._udp.append(UdpSockets(transport, network, self._selector))
+        elif isinstance(transport, SocketTransport):
+            transport.open(network, self._selector)
+            self._kernel.append(transport)
+        modem = Modem(transport, self._connection, self._usage.claim)
+        self._modems[transport.station.backhaul] = modem
 
     def run(self, sysctls: Mapping[str, str]) -> None:
         """Until the experiment says Stop."""
@@ -110,19 +132,20 @@ class ModemLoop:
             self._selector.close()
 
     def _turn(self) -> bool:
-        wake = self._modem.wake_at()
+        modems = self._modems.values()
+        wake = min([modem.wake_at() for modem in modems])
         if wake == NEVER and self._bytes_since_trim > 2 * _WORKING_BYTES:
             self._bytes_since_trim = 0
             linux.give_back_freed_memory()
-        if self._udp and not self._for_app:
-            self._udp.pause(wake)
-        sending, resting_since = bool(self._modem.open_sends), time.monotonic()
+        if not self._for_app:
+            any(udp.pause(wake) for udp in self._udp)  # One pause serves them all.
+        sending, resting_since = any(modem.open_sends for modem in modems), time.monotonic()
         served: set[int] = set()
         stopping = False
         wait = None if wake == NEVER else min(wake - resting_since, _LONGEST_WAIT)
         selected = self._selector.select(wait)
-        if self._udp:
-            self._udp.note_selection()
+        for udp in self._udp:
+            udp.note_selection()
         woken_at = time.monotonic()
         due = min(wake, woken_at)
         may_have_stalled = woken_at - resting_since > SHORTEST_STALL
@@ -138,16 +161,18 @@ class ModemLoop:
         if may_have_stalled:  # A connection that was just accepted may hold old data.
             due = min(due, self._unread_since())
         now = time.monotonic()
-        self._modem.expire(now)
-        if self._udp:
-            served |= self._udp.transmit(now)
-        elif isinstance(self._transport, SocketTransport):
-            self._transport.advance(now)
+        for modem in modems:
+            modem.expire(now)
+        for udp in self._udp:
+            served |= udp.transmit(now)
+        for transport in self._kernel:
+            transport.advance(now)
         if EVERYONE in served or not served:
-            waiting = [send.unconfirmed for send in self._modem.open_sends.values()]
+            waiting = [send.unconfirmed for modem in modems for send in modem.open_sends.values()]
             served = served.union(*waiting) - {EVERYONE}
         self._usage.charge(served, sending, idle=max(due - resting_since, 0))
-        self._report(now)
+        for modem in modems:
+            self._report(modem, now)
         return not stopping
 
     def _unread_since(self) -> float:
@@ -174,10 +199,13 @@ class ModemLoop:
         header, body, sent_at = self._app.receive()
         now = time.monotonic()
         if isinstance(header, int):
-            self._modem.cancel(header, now)
+            for modem in self._modems.values():
+                modem.cancel(header, now)
         else:
             self._bytes_since_trim += len(body)
-            self._modem.send(read_send(header, body, now), now)
+            send, station = read_send(header, body, now), self._station
+            for backhaul, part in by_backhaul(send, station.node, station.topology).items():
+                self._modems[backhaul].send(part, now)
         return sent_at
 
     def _hand_over(self) -> None:
@@ -186,33 +214,34 @@ class ModemLoop:
             self._bytes_since_trim += self._for_app.popleft()[-1]
         self._selector.modify(self._app, EVENT_READ)
 
-    def _report(self, now: float) -> None:
-        self._modem.poll(now)
-        while self._modem.events:
-            self._control.send(self._modem.events.popleft())
-        while self._modem.deliveries:
-            got, body = self._modem.deliveries.popleft()
+    def _report(self, modem: Modem, now: float) -> None:
+        modem.poll(now)
+        while modem.events:
+            self._control.send(modem.events.popleft())
+        while modem.deliveries:
+            got, body = modem.deliveries.popleft()
             if not self._app_is_gone:
                 assert isinstance(body.memory, SharedMemory)
-                estimate = self._transport.estimate(got.sender)
+                estimate = modem.transport.estimate(got.sender)
                 header = got.message, got.sender, got.arrived, got.deadline, estimate
                 self._for_app.append((header, body.memory, len(body)))
                 self._serve_app(EVENT_WRITE)
 
     def _send_account(self, sysctls: Mapping[str, str]) -> None:
-        now, station = time.monotonic(), self._transport.station
-        for message in list(self._modem.open_sends):
-            self._modem.cancel(message, now)
-        self._report(now)
+        now = time.monotonic()
+        for modem in self._modems.values():
+            for message in list(modem.open_sends):
+                modem.cancel(message, now)
+            self._report(modem, now)
         usage = self._usage
         self._control.send(
             ModemAccount(
-                node=station.node,
+                node=self._station.node,
                 active_seconds=usage.active_seconds,
                 cpu_seconds=usage.cpu_seconds,
                 starved_seconds=usage.starved_seconds(),
                 socket_drops=socket_drops(),
-                details={**sysctls, **self._modem.details()},
+                details={**sysctls, **details_of(self._modems.values())},
                 stalled_seconds=usage.stalled_seconds,
             )
         )

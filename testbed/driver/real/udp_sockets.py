@@ -131,16 +131,17 @@ class UdpSockets:
                 self._write(list(alike), size, self._targets[destination])
         return destinations
 
-    def pause(self, until: float) -> None:
+    def pause(self, until: float) -> bool:
         """Lets a few datagrams gather, if some have just come and the transport can wait."""
         if not self._read_count:
-            return
+            return False
         now = time.monotonic()
         gap = (now - self._paused_at) / self._read_count
         self._read_count, self._paused_at = 0, now
         pause = min(self._transport.read_pause, self._gathered * gap, until - now + TIMER_TICK)
-        if pause > 0 and until > now:
+        if pauses := pause > 0 and until > now:
             time.sleep(pause)
+        return pauses
 
     def _listen(self, address: str, port: int) -> socket.socket:
         udp = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)

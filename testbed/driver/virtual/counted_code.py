@@ -14,7 +14,7 @@ from testbed.transport.base import Transport
 from testbed.transport.fountain import Fountain
 from testbed.transport.raptor import SYMBOL_HEADER, Code, Encoder, Layout
 
-_NAME = struct.Struct("<iI")  # The node, and its encoder. The smallest symbol holds just this.
+_NAME = struct.Struct("<iI")  # The modem, and its encoder. The smallest symbol holds just this.
 _FAILS_ONCE_IN = 200  # As RaptorQ does for each further symbol, from a block's own number on.
 
 
@@ -25,18 +25,21 @@ class CountedCode:
         self._nodes: dict[int, _NodeCode] = {}
         self._numbers = count()
 
-    def install(self, transport: Transport) -> None:
+    def install(self, transport: Transport, modem: int) -> None:
         """Replaces the code of a transport that has just started, if it uses RaptorQ."""
         if isinstance(transport, Fountain):
-            code = _NodeCode(transport, self._nodes, self._numbers)
-            transport.code = self._nodes[transport.station.node] = code
+            code = _NodeCode(transport, modem, self._nodes, self._numbers)
+            transport.code = self._nodes[modem] = code
 
 
 class _NodeCode(Code):
-    def __init__(self, transport: Fountain, nodes: dict[int, "_NodeCode"], numbers: "count[int]"):
+    def __init__(
+        self, transport: Fountain, modem: int, nodes: dict[int, "_NodeCode"], numbers: "count[int]"
+    ):
         # Holding the transport means that its encoders go at a restart, and not when Python
         # collects its garbage, which would differ from run to run.
         self._transport, self._nodes, self._numbers = transport, nodes, numbers
+        self._modem = modem
         self._encoders: WeakValueDictionary[int, Encoder] = WeakValueDictionary()
         self._symbols: WeakKeyDictionary[Encoder, bytes] = WeakKeyDictionary()
 
@@ -44,7 +47,7 @@ class _NodeCode(Code):
         symbol = self._symbols.get(encoder)
         if symbol is None:
             number = next(self._numbers)
-            name = _NAME.pack(self._transport.station.node, number)
+            name = _NAME.pack(self._modem, number)
             symbol = self._symbols[encoder] = name.ljust(encoder.layout.symbol, b"\0")
             self._encoders[number] = encoder
         sources = encoder.layout.symbols(block)

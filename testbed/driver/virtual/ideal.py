@@ -97,21 +97,40 @@ class IdealNetwork(SimulatedNetwork):
         self._counts = {way: [Counts()] * len(self._topology.parents) for way in DIRECTIONS}
         self._totals = dict.fromkeys(DIRECTIONS, 0)
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
+        self._crashed: set[int] = set()
         self._order, self._under_way = count(), 0
 
     def send(self, node: int, send: Send) -> None:
         deadline = NEVER if send.ttl is None else self.now + send.ttl
-        for recipient in send.own_pieces:
+        for recipient in () if node in self._crashed else send.own_pieces:
             link = self._link(node, recipient)
-            self._advance(link.medium)
-            link.queue.append(_Transfer(send, link, deadline, send.size_for(recipient)))
-            link.medium.busy[link] = None
-            self._open.setdefault((node, send.message), {})[link.queue[-1]] = None
+            transfer = _Transfer(send, link, deadline, send.size_for(recipient))
+            self._enqueue(transfer)
+            self._open.setdefault((node, send.message), {})[transfer] = None
         self._at(deadline, partial(self._expire, node, send.message))
 
     def cancel(self, node: int, message: int) -> None:
         for transfer in list(self._open.get((node, message), ())):
             self._give_up(transfer)
+
+    def crash(self, node: int) -> None:
+        self._replan_links_to(node)
+        self._crashed.add(node)
+        for key in [key for key in self._open if key[0] == node]:
+            for transfer in self._open.pop(key):
+                self._withdraw(transfer)
+
+    def restart(self, node: int) -> None:
+        self.crash(node)
+        self._crashed.remove(node)
+
+    def _replan_links_to(self, node: int) -> None:
+        """What it had received of a message is lost."""
+        for peer in self._topology.peers(node):
+            if (link := self._links.get((peer, node))) and link.queue:
+                self._advance(link.medium)
+                for transfer in link.queue:
+                    transfer.left = transfer.send.size_for(node)
 
     def start_clock(self) -> None:
         for link in self._links.values():
@@ -169,11 +188,17 @@ class IdealNetwork(SimulatedNetwork):
             place = self._topology.parents[ends.node], ends.direction
             if place not in self._cells and (cell := self._network.cell(*place)):
                 self._cells[place] = _Medium(cell.rate / 8)
+            shared = self._cells.get(place) if self._topology.is_client(ends.node) else None
             settings = getattr(self._network.links[ends.node], ends.direction)
-            link = _FluidLink(ends, settings, self._cells.get(place) or _Medium())
+            link = _FluidLink(ends, settings, shared or _Medium())
             self._links[source, destination] = link
-        self._uncounted[link] = None
         return link
+
+    def _enqueue(self, transfer: _Transfer) -> None:
+        link = transfer.link
+        self._advance(link.medium)
+        link.queue.append(transfer)
+        link.medium.busy[link] = self._uncounted[link] = None
 
     def _at(self, at: float, action: Callable[[], None]) -> None:
         if at != NEVER:
@@ -211,7 +236,7 @@ class IdealNetwork(SimulatedNetwork):
             phase = link.phase = schedule[steps - 1] if steps else link.settings
             if steps < len(schedule):
                 end = min(end, self._origin + schedule[steps].at)
-            if phase.loss == 1:
+            if phase.loss == 1 or link.ends.destination in self._crashed:
                 link.byte_rate = 0.0
             elif not phase.trace or seconds < 0:
                 link.byte_rate = phase.mean_rate / 8
@@ -246,6 +271,11 @@ class IdealNetwork(SimulatedNetwork):
     def _arrive(self, transfer: _Transfer) -> None:
         send, (node, direction, sender, recipient) = transfer.send, transfer.link.ends
         self._under_way -= 1
+        if recipient in self._crashed:
+            if transfer in self._open.get((sender, send.message), ()):
+                transfer.left = send.size_for(recipient)
+                self._enqueue(transfer)
+            return
         own = send.own[recipient]
         delivery = Delivery(send.message, sender, send.shared, own, deadline=transfer.deadline)
         self.deliveries.append((recipient, delivery))
@@ -258,11 +288,14 @@ class IdealNetwork(SimulatedNetwork):
                 self._give_up(transfer)
 
     def _give_up(self, transfer: _Transfer) -> None:
+        self._withdraw(transfer)
+        self._end(transfer, "timeout")
+
+    def _withdraw(self, transfer: _Transfer) -> None:
         """One that has left its link still arrives."""
         self._advance(transfer.link.medium)
         if transfer in transfer.link.queue:
             self._leave_queue(transfer)
-        self._end(transfer, "timeout")
 
     def _end(self, transfer: _Transfer, outcome: Literal["delivered", "timeout"]) -> None:
         message, (node, direction, sender, _) = transfer.send.message, transfer.link.ends

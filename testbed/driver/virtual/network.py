@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 from testbed.core.delivery import Delivery, Estimate, Send
@@ -13,6 +13,7 @@ from testbed.core.plugins import Choice
 from testbed.link.network import NetworkSpec
 from testbed.scenario.transports import IdealTransport
 from testbed.transport.base import NEVER
+from testbed.transport.station import Station
 
 
 class SimulatedNetwork(ABC):
@@ -45,6 +46,14 @@ class SimulatedNetwork(ABC):
     def cancel(self, node: int, message: int) -> None: ...
 
     @abstractmethod
+    def crash(self, node: int) -> None:
+        """Its sends end with no event, and nothing reaches it. A router forwards nothing."""
+
+    @abstractmethod
+    def restart(self, node: int) -> None:
+        """It starts afresh, whether it had crashed or not. Sends to it that are open go on."""
+
+    @abstractmethod
     def next_event(self) -> float:
         """Nothing happens before this time, which is infinite if nothing is left to do."""
 
@@ -64,15 +73,27 @@ class SimulatedNetwork(ABC):
         """Gives up the open sends. Returns the last events, the accounts, and LinkMeasured."""
 
 
-def open_network(network: NetworkSpec, transport: Choice[Any]) -> SimulatedNetwork:
-    """Imports only the one that is needed, since numba is slow to load."""
+def open_network(
+    network: NetworkSpec, transport: Choice[Any], backhauls: Mapping[int, Choice[Any]] = {}
+) -> SimulatedNetwork:
+    """`backhauls` gives the edges whose backhaul has another transport.
+
+    It imports only the kind of network that is needed, since numba is slow to load.
+    """
     if transport.plugin is IdealTransport:
         from testbed.driver.virtual.ideal import IdealNetwork
 
         return IdealNetwork(network)
+    from testbed.driver.virtual.counted_code import CountedCode
     from testbed.driver.virtual.modems import ModemNetwork
+    from testbed.link.routed import RoutedAir
     from testbed.link.virtual import VirtualAir
 
-    air = VirtualAir(network)
+    def new_transport(station: Station) -> Any:
+        edge = station.backhaul
+        choice = transport if edge is None else backhauls.get(edge, transport)
+        return choice.plugin(choice.options, station)
+
+    air = RoutedAir(network) if network.topology.routers else VirtualAir(network)
     air.start_clock(NEVER)
-    return ModemNetwork(air, partial(transport.plugin, transport.options))
+    return ModemNetwork(air, new_transport, CountedCode())

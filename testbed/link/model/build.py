@@ -33,7 +33,7 @@ def build_state(network: NetworkSpec, now: float) -> State:
     recordings = list(dict.fromkeys(phase.trace.recording for phase in phases if phase.trace))
     state = State(
         totals=table(tables.TOTALS, 1),
-        links=table(tables.LINK, topology.link_count + len(cells)),
+        links=table(tables.LINK, topology.link_count + len(cells) + 1),
         phases=table(tables.PHASE, len(phases) + len(timelines)),
         trace_seconds=np.concatenate([[], *(recording.seconds for recording in recordings)]),
         trace_bytes=np.concatenate([[], *(recording.carried for recording in recordings)]),
@@ -49,6 +49,7 @@ def build_state(network: NetworkSpec, now: float) -> State:
     totals.lookahead = min(0 if phase.reorder else phase.delay - phase.jitter for phase in own)
     links["booked"] = links["last_due"] = -np.inf
     links["head"], links["next_receiver"] = NO_SLOT, NO_LINK
+    links["cell"] = len(links) - 1  # Backhauls keep this row, which has no phases.
 
     spans, used = {}, 0
     for key, timeline in timelines.items():
@@ -58,21 +59,25 @@ def build_state(network: NetworkSpec, now: float) -> State:
     for direction in DIRECTIONS:
         rows = links[topology.toward(direction)]
         rows[["first_phase", "phases"]] = [spans[id(link), direction] for link in network.links]
+        rows["is_uplink"] = direction == "uplink"
         rows["key"] = [derive_seed(network.seed, "link", n, direction) for n in range(len(rows))]
     for number, (parent, direction) in enumerate(cells, start=topology.link_count):
-        members = np.arange(totals.links)[topology.toward(direction)][topology.children(parent)]
+        members = np.arange(totals.links)[topology.toward(direction)][topology.clients_of(parent)]
+        if not members.size:
+            continue
         cell = links[number]
         cell.first_phase, cell.phases = spans.get(((parent, direction), "cell"), (0, 0))
         cell.cell = links["cell"][members] = number
-        cell.is_uplink = links["is_uplink"][members] = direction == "uplink"
+        cell.is_uplink = direction == "uplink"
         cell.next_receiver, links["next_receiver"][members[:-1]] = members[0], members[1:]
     return state
 
 
 def broadcast_numbers(state: State, topology: Topology) -> dict[int, int]:
-    """For each inner node, the number that a packet for all its children is offered to."""
+    """For each node that has clients, the number that a packet for all of them is offered to."""
     cells = state.links["cell"][topology.toward("downlink")]
-    return {node: int(cells[topology.children(node)[0]]) for node in topology.inner_nodes}
+    clients = {node: topology.clients_of(node) for node in topology.inner_nodes}
+    return {node: int(cells[own[0]]) for node, own in clients.items() if own}
 
 
 def start_clock(state: State, at: float) -> None:

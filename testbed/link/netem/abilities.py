@@ -63,6 +63,8 @@ def kernel_has_netem() -> bool:
 
 
 def _unsupported_keys(network: NetworkSpec) -> Iterator[str]:
+    if network.topology.edges:
+        yield "edge servers or relays"
     for field in fields(network):
         if field.name not in _OF_A_NETWORK and getattr(network, field.name):
             yield field.name

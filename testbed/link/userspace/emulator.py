@@ -32,6 +32,9 @@ class Userspace:
         self._started_at = at
         start_clock(self._state, at)
 
+    def set_router(self, node: int, up: bool) -> None:
+        self._wire.routers["up"][self._network.topology.routers.index(node)] = up
+
     def run_until_readable(self, descriptor: int) -> None:
         self._wire.polled[0].descriptor = descriptor
         readable = False

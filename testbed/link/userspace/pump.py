@@ -21,7 +21,7 @@ from testbed.link.userspace.native import (
     sendmmsg,
 )
 from testbed.link.userspace.timing import Timing, note_delivery
-from testbed.link.userspace.wire import BATCH, Wire
+from testbed.link.userspace.wire import BATCH, NO_ROUTER, Wire
 
 # Waking costs more than several packets do, here and in the receivers. So the pump may wake at the
 # exact time of a few packets in a row, and after that only once a tick.
@@ -86,19 +86,45 @@ def _take_in(state: State, wire: Wire, own: Row) -> int:
         start = header.mac - frames.ETHERNET
         size = header.length + frames.ETHERNET - frames.IP
         link = _link_of(wire, header.port, frame, start)
-        if link != NO_LINK and frames.IP + size > wire.packets.shape[1]:
-            own.refused += 1
-        elif link != NO_LINK:
+        floods = frames.is_for_everyone(frame, start) and not frames.is_igmp(frame, start)
+        if frames.IP + size > wire.packets.shape[1]:
+            own.refused += link != NO_LINK
+        elif link != NO_LINK or floods:
             # The stamp is on the wall clock, which may be set at any time.
             stamp = now + (header.seconds - wall_clock) + header.nanoseconds * 1e-9
             arrival = max(min(stamp, now + TICK_SECONDS), own.ring_empty_at, own.last_arrival)
             own.last_arrival = arrival
-            slot = offer(state, arrival, link, size)
-            if slot != NO_SLOT:
-                memmove(wire.packets[slot].ctypes, frame[start:].ctypes, frames.IP + size)
+            if link != NO_LINK:
+                _offer_frame(state, wire, arrival, link, frame[start:], size)
+            for row in range(len(wire.routers) if floods else 0):
+                router = wire.routers[row]
+                if router.port == header.port:
+                    _offer_frame(state, wire, arrival, router.downlink, frame[start:], size)
         clear_release(frame.ctypes.data)
         own.cursor = (own.cursor + 1) % len(wire.ring)
     return _FRAMES_A_TURN
+
+
+@jitable
+def _offer_frame(state: State, wire: Wire, now: float, link: int, frame: Table, size: int) -> None:
+    slot = offer(state, now, link, size)
+    if slot != NO_SLOT:
+        memmove(wire.packets[slot].ctypes, frame.ctypes, frames.IP + size)
+
+
+@jitable
+def _forward(state: State, wire: Wire, event: Row) -> None:
+    """Puts a packet that has reached a router on its next link, unless it came damaged."""
+    router, frame = wire.routers[wire.router_of_link[event.link]], wire.packets[event.slot]
+    if router.up and event.flipped_bit == INTACT:
+        if event.link != router.downlink:
+            link = router.uplink
+        elif frames.is_for_everyone(frame, 0):
+            link = router.broadcast
+        else:
+            link = wire.downlinks[frames.next_hop(frame, 0)].last_link
+        _offer_frame(state, wire, event.at, link, frame, state.slots[event.slot].size)
+    release(state, event.slot)
 
 
 @jitable
@@ -118,9 +144,13 @@ def _link_of(wire: Wire, port: int, frame: Table, start: int) -> int:
 def _send_batch(state: State, wire: Wire, timing: Timing) -> int:
     began = read_clock(MONOTONIC, wire.timespec)
     run_cells(state, began)
-    deliveries, count = state.events[DELIVERIES], 0
-    while count < BATCH and first_time(deliveries) <= began:
+    deliveries, count, routed = state.events[DELIVERIES], 0, 0
+    while count + routed < BATCH and first_time(deliveries) <= began:
         event = pop(deliveries)
+        if wire.router_of_link[event.link] != NO_ROUTER:
+            wire.routed[routed] = event
+            routed += 1
+            continue
         frame, size = wire.packets[event.slot], state.slots[event.slot].size
         if event.flipped_bit != INTACT:
             memmove(wire.corrupted[count].ctypes, frame.ctypes, frames.IP + size)
@@ -137,7 +167,10 @@ def _send_batch(state: State, wire: Wire, timing: Timing) -> int:
         each = (read_clock(MONOTONIC, wire.timespec) - began) / count
         for number in range(count):
             note_delivery(timing, timing.batch[number], began + each * (number + 1))
-    return count
+    for number in range(routed):  # Only now, since it may take the slots of the batch.
+        note_delivery(timing, wire.routed[number], wire.routed[number].at)
+        _forward(state, wire, wire.routed[number])
+    return count + routed
 
 
 @jitable

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from testbed.core.mmsg import message_tables
+from testbed.core.nodes import SERVER
 from testbed.link.model.build import broadcast_numbers
-from testbed.link.model.state import NO_LINK, State, Table, record, table
+from testbed.link.model.state import EVENT, NO_LINK, State, Table, record, table
 from testbed.link.network import NetworkSpec
 from testbed.link.userspace.frames import IP
 
 BATCH = 64
+NO_ROUTER = -1
 _RING_BYTES = 2**25  # 400 ms at 500 Mbit/s, for when the pump is kept from the CPU.
 _BLOCK_BYTES = 2**16
 _FRAME_HEADROOM = 128
@@ -44,7 +46,13 @@ class Wire(NamedTuple):
     ports: Table
     """By interface index: its node's uplink, and the number for that node's broadcasts."""
     downlinks: Table
-    """By node: the number of its downlink, and the port of its parent."""
+    """By node: the port of its parent in the overlay, and the first and last link from there."""
+    routers: Table
+    """For each: its two links, its broadcast number, its parent's port, and if it is up."""
+    router_of_link: Table
+    """The row in `routers` of the node that a link leads to, or NO_ROUTER."""
+    routed: Table
+    """The events of the packets that have just reached a router."""
     address_of_link: Table
     packets: Table
     """The frame in each of the model's slots."""
@@ -84,14 +92,22 @@ def lay_out(
 ) -> Wire:
     topology = network.topology
     senders = np.full(max(ports.values()) + 1, NO_LINK, record(integers="uplink broadcast"))
-    downlinks = table(record(integers="link port"), len(topology.parents))
-    for node, parent in enumerate(topology.parents):
-        senders["uplink"][ports[node]] = topology.link_number(node, parent)
-        downlinks[node] = topology.link_number(parent, node), ports[parent]
-    for node, number in broadcast_numbers(state, topology).items():
-        senders["broadcast"][ports[node]] = number
+    downlinks = table(record(integers="port link last_link"), len(topology.parents))
+    broadcasts = broadcast_numbers(state, topology)
+    for node in topology.nodes:
+        senders["broadcast"][ports[node]] = broadcasts.get(node, NO_LINK)
+        if node != SERVER:
+            parent, above = topology.parents[node], topology.overlay.parents[node]
+            senders["uplink"][ports[node]] = topology.link_number(node, parent)
+            first = topology.link_number(above, topology.next_hop(above, node))
+            downlinks[node] = ports[above], first, topology.link_number(parent, node)
+    routers = table(record(integers="uplink downlink broadcast port up"), len(topology.routers))
+    for row, node in enumerate(topology.routers):
+        links = topology.link_number(node, SERVER), topology.link_number(SERVER, node)
+        routers[row] = *links, broadcasts[node], ports[SERVER], True
+    rows = {node: row for row, node in enumerate(topology.routers)}
     addresses = b"".join(
-        _ADDRESS.pack(socket.AF_PACKET, _ETH_P_IP.to_bytes(2), ports[link.destination])
+        _ADDRESS.pack(socket.AF_PACKET, _ETH_P_IP.to_bytes(2), ports.get(link.destination, 0))
         for link in topology.links
     )
     messages, vectors = message_tables(BATCH, _ADDRESS.size)
@@ -104,6 +120,9 @@ def lay_out(
         headers=np.frombuffer(ring, np.dtype(header)),
         ports=senders,
         downlinks=downlinks,
+        routers=routers,
+        router_of_link=np.array([rows.get(link.destination, NO_ROUTER) for link in topology.links]),
+        routed=table(EVENT, BATCH),
         address_of_link=np.frombuffer(addresses, np.uint8).reshape(-1, _ADDRESS.size),
         packets=_frames(len(state.slots), network.mtu),
         corrupted=_frames(BATCH, network.mtu),
