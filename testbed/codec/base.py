@@ -16,6 +16,7 @@ Array = NDArray[Any]
 Arrays = Mapping[str, Array]
 Floats = NDArray[np.float32]
 Shape = tuple[int, ...]
+Ranges = Sequence[tuple[int, int]]
 Kind = Literal["model", "difference", "transient"]
 
 
@@ -41,6 +42,20 @@ class Context:
     """For an encoder: though it has no base, this difference is one of a series of updates."""
     model_error: float = 1e-4
     """For an encoder: the most squared error that a model may get, as a share of its energy."""
+    round: int = 0
+    """The round in which the message was coded, or 0 outside a run."""
+    client: int | None = None
+    """The client that sends the message, or None for the server."""
+    seed: int = 0
+    """From the scenario's seed. It differs for each sender, message and record."""
+    memory: dict[str, Array] = field(default_factory=dict)
+    """For an encoder alone: what this sender put here when it last coded such a record."""
+    arrived: Ranges | None = None
+    """For a decoder that conceals holes: the byte ranges of the data that came, or None if all."""
+
+    def generator(self) -> np.random.Generator:
+        """A new generator on each call, which draws the same numbers at both ends."""
+        return np.random.default_rng(self.seed)
 
 
 @dataclass(frozen=True)
@@ -48,15 +63,21 @@ class Coded:
     data: Buffer
     decoded: Mapping[str, Floats]
     """Exactly what `decode` makes of `data`, so that the sender need not decode."""
+    vital_bytes: int = 0
+    """For a codec that conceals holes: so many bytes at the start of `data` always arrive."""
 
 
 class Codec(Plugin, ABC):
-    """A lossy code for finite, non-empty float32 arrays. It keeps no state between messages."""
+    """A lossy code for finite, non-empty float32 arrays. One instance may serve many clients."""
 
     lossless: ClassVar[bool] = False
     """Arrays travel as they are, in their own types, and the codec is never called."""
     value_bytes: ClassVar[int | None] = None
     """Set by a codec that stores each value in order in this many bytes, and so survives holes."""
+    conceals_holes: ClassVar[bool] = False
+    """Set by a codec that makes up for holes by itself, from `Context.arrived`."""
+    seeded: ClassVar[bool] = True
+    """False for one that ignores the round, client and seed, which take 10 bytes a request."""
     error_feedback: ClassVar[bool] = True
     """False for an unbiased codec, whose errors average out and would only grow if fed back."""
 
@@ -65,7 +86,7 @@ class Codec(Plugin, ABC):
 
     @classmethod
     def survives_holes(cls) -> bool:
-        return cls.lossless or cls.value_bytes is not None
+        return cls.lossless or cls.conceals_holes or cls.value_bytes is not None
 
     @property
     def history_depth(self) -> int:

@@ -94,7 +94,7 @@ def verify(head: memoryview, checked_body: Iterable[Buffer], context: Context | 
     if _checksum([head[_CHECKED_FROM:], *checked_body], context) != expected:
         raise StreamError(
             "The stream fails its checksum: it is damaged or cut short, "
-            "or it was coded against another base or history."
+            "or it was coded against another base or history, or with another seed."
         )
 
 
@@ -112,4 +112,4 @@ def _fingerprint(context: Context) -> bytes:
         for arrays in (context.base, *context.history)
         for array in arrays.values()
     ]
-    return np.array(sums, "<u4").tobytes()
+    return np.array(sums, "<u4").tobytes() + (b"%d" % context.seed if context.seed else b"")

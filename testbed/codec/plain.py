@@ -9,6 +9,7 @@ from testbed.codec.layout import split_values
 
 
 class _FixedWidth(Codec):
+    seeded = False
     stored: np.dtype[np.floating]
 
     def encode(self, arrays: Mapping[str, Floats], context: Context) -> Coded:

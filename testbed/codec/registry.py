@@ -13,6 +13,11 @@ CODECS: Registry[Codec] = Registry(
         "stc": "testbed.codec.sparse:SparseTernary",
         "topk": "testbed.codec.sparse:TopK",
         "fedzip": "testbed.codec.sparse:FedZip",
+        "qsgd": "testbed.codec.stochastic:Qsgd",
+        "rlgamma": "testbed.codec.stochastic:RunLengthGamma",
+        "sign": "testbed.codec.sign:ScaledSign",
+        "eden": "testbed.codec.eden:Eden",
+        "powersgd": "testbed.codec.powersgd:PowerSgd",
     },
 )
 

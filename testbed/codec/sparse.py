@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from testbed.codec.base import Array, Codec, Coded, Context, Floats, Shape, StreamError
+from testbed.codec.base import Array, Coded, Context, Floats, Shape, StreamError
+from testbed.codec.baseline import Baseline
+from testbed.codec.bits import pack_bits, unpack_bits
 from testbed.codec.layout import split_values
 from testbed.core.settings import Settings
 from testbed.core.units import Fraction
@@ -33,16 +35,14 @@ def largest(values: Floats, count: int) -> Places:
     return np.flatnonzero(chosen)
 
 
-class _Sparse(Codec):
-    """A whole model is sent as it is, since dropping most of it would leave no model."""
+class _Sparse(Baseline):
+    seeded = False
 
     class Options(Settings):
         keep: Share = 0.01
         """The share of each array's values that is sent."""
 
-    def encode(self, arrays: Mapping[str, Floats], context: Context) -> Coded:
-        if context.kind == "model":
-            return Coded(b"".join(a.astype("<f4").tobytes() for a in arrays.values()), arrays)
+    def compress(self, arrays: Mapping[str, Floats], context: Context) -> Coded:
         places, values, start = [], [], 0
         for array in arrays.values():
             count = min(max(round(self.options.keep * array.size), _LEAST_KEPT), array.size)
@@ -55,11 +55,9 @@ class _Sparse(Codec):
         shapes = {name: array.shape for name, array in arrays.items()}
         return Coded(data, _scatter(np.concatenate(places), np.concatenate(values), shapes))
 
-    def decode(
+    def decompress(
         self, data: memoryview, shapes: Mapping[str, Shape], context: Context
     ) -> Mapping[str, Floats]:
-        if context.kind == "model":
-            return split_values(np.frombuffer(data, "<f4").astype(np.float32), shapes)
         places, rest = _read_places(data)
         stops = np.cumsum([math.prod(shape) for shape in shapes.values()])
         owners = stops.searchsorted(places, "right")
@@ -100,14 +98,14 @@ class SparseTernary(_Sparse):
 
     def _write_values(self, values: list[Floats]) -> bytes:
         levels = [self._levels(kept) for kept in values]
-        return np.array(levels, "<f4").tobytes() + _pack(np.concatenate(values) < 0)
+        return np.array(levels, "<f4").tobytes() + pack_bits(np.concatenate(values) < 0)
 
     def _levels(self, values: Floats) -> tuple[float, ...]:
         return (np.abs(values).max(initial=0),)
 
     def _read_values(self, data: memoryview, owners: Places, arrays: int) -> Array:
         levels = np.frombuffer(data, "<f4", arrays * self._LEVELS).reshape(arrays, -1)
-        negative = _unpack(data[levels.nbytes :], len(owners))
+        negative = unpack_bits(data[levels.nbytes :], len(owners))
         return np.where(negative, -levels[owners, -1], levels[owners, 0])
 
 
@@ -153,8 +151,8 @@ def _write_places(places: Places) -> bytes:
     ends = np.cumsum((gaps >> bits) + 1)
     unary = np.zeros(ends.max(initial=0), np.bool_)
     unary[ends - 1] = True
-    planes = [_pack(gaps >> bit & 1) for bit in range(bits)]
-    return b"".join([_PLACES.pack(len(gaps), -(-len(unary) // 8), bits), _pack(unary), *planes])
+    planes = [pack_bits(gaps >> bit & 1) for bit in range(bits)]
+    return b"".join([_PLACES.pack(len(gaps), -(-len(unary) // 8), bits), pack_bits(unary), *planes])
 
 
 def _read_places(data: memoryview) -> tuple[Places, memoryview]:
@@ -162,17 +160,9 @@ def _read_places(data: memoryview) -> tuple[Places, memoryview]:
         raise StreamError("The stream is cut short. Copy it again.")
     count, unary_bytes, bits = _PLACES.unpack_from(data)
     start = _PLACES.size + unary_bytes
-    ends = np.flatnonzero(_unpack(data[_PLACES.size : start], 8 * unary_bytes))
+    ends = np.flatnonzero(unpack_bits(data[_PLACES.size : start], 8 * unary_bytes))
     gaps = np.diff(ends, prepend=-1) - 1 << bits
     for bit in range(bits):
-        gaps |= _unpack(data[start:], count).astype(np.int64) << bit
+        gaps |= unpack_bits(data[start:], count).astype(np.int64) << bit
         start += -(-count // 8)
     return np.cumsum(gaps + 1) - 1, data[start:]
-
-
-def _pack(bits: Array) -> bytes:
-    return np.packbits(bits).tobytes()
-
-
-def _unpack(data: memoryview, count: int) -> NDArray[np.uint8]:
-    return np.unpackbits(np.frombuffer(data, np.uint8, -(-count // 8)), count=count)

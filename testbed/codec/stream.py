@@ -1,7 +1,7 @@
 """Any arrays through any codec and back, with their names, order, shapes and types."""
 
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from testbed.codec import guards
-from testbed.codec.base import Array, Arrays, Codec, Context, Floats, StreamError
+from testbed.codec.base import Array, Arrays, Codec, Context, Floats, Ranges, StreamError
 from testbed.codec.header import (
     MAX_EXPANSION,
     Header,
@@ -31,7 +31,6 @@ from testbed.codec.layout import (
 )
 from testbed.core.delivery import Buffer
 
-_NO_CONTEXT = Context()
 _SAMPLE_BYTES = 4096
 
 
@@ -63,7 +62,7 @@ class Unpacked:
 def pack(
     codec: Codec,
     arrays: Arrays,
-    context: Context = _NO_CONTEXT,
+    context: Context | None = None,
     exact: Collection[str] | None = None,
     holes: bool = False,
     notes: Mapping[str, str] | None = None,
@@ -72,7 +71,7 @@ def pack(
 
     With `holes` the checksum covers the header alone, so that a part of the body can be unpacked.
     """
-    layout = layout_of(arrays)
+    context, layout = context or Context(), layout_of(arrays)
     header = Header(notes=dict(notes or {}), body_is_checked=not holes)
     if not layout or layout != layout_of(context.base):
         header.layout = write_layout(layout)
@@ -103,6 +102,9 @@ def pack(
         head_bytes = size_with_prefix(deflated) + sum(map(len, raw))
         coded = codec.encode(lossy, replace(context, raw_bytes=array_bytes, head_bytes=head_bytes))
         body = [coded.data]
+        if holes and coded.vital_bytes:
+            data = memoryview(coded.data)
+            raw, body = [*raw, data[: coded.vital_bytes]], [data[coded.vital_bytes :]]
         decoded |= _restore(coded.decoded, layout, header, context)
     start = prefix(deflated, [] if holes else raw + body, None if codec.lossless else context)
     return Packed([start, deflated, *raw], body, decoded)
@@ -111,12 +113,12 @@ def pack(
 def unpack(
     codec: Codec,
     data: Buffer,
-    context: Context = _NO_CONTEXT,
+    context: Context | None = None,
     body: Buffer | None = None,
-    arrived: Sequence[tuple[int, int]] | None = None,
+    arrived: Ranges | None = None,
 ) -> Unpacked:
     """From a whole stream, or from its head and its `body` with the byte ranges that `arrived`."""
-    stream = memoryview(data).cast("B")
+    context, stream = context or Context(), memoryview(data).cast("B")
     header, start = read_header(stream)
     rest = [stream[start:], b"" if body is None else body] if header.body_is_checked else []
     verify(stream[:start], rest, None if codec.lossless else context)
@@ -128,6 +130,11 @@ def unpack(
             travelling[way].append(entry)
         stop = start + sum(entry.nbytes for entry in travelling[Way.RAW])
         values = stream[stop:] if body is None else memoryview(body).cast("B")
+        if codec.conceals_holes and body is not None:
+            vital, values = len(stream) - stop, memoryview(b"".join((stream[stop:], values)))
+            if arrived is not None:
+                shifted = [(first + vital, last + vital) for first, last in arrived]
+                context, arrived = replace(context, arrived=[(0, vital), *shifted]), None
         if header.layout and sum(entry.nbytes for entry in layout) > start * MAX_EXPANSION:
             raise ValueError("it claims more values than it can hold")
 
@@ -203,9 +210,7 @@ def _cut(data: Buffer, entries: list[Entry]) -> dict[str, Array]:
     return arrays
 
 
-def _missing(
-    codec: Codec, entries: list[Entry], arrived: Sequence[tuple[int, int]]
-) -> dict[str, NDArray[np.bool_]]:
+def _missing(codec: Codec, entries: list[Entry], arrived: Ranges) -> dict[str, NDArray[np.bool_]]:
     """A value has arrived if one run of touching ranges covers all its bytes."""
     runs: list[list[int]] = []
     for start, stop in arrived:

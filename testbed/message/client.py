@@ -7,12 +7,12 @@ from testbed.core.delivery import Delivery, Send
 from testbed.core.events import Event
 from testbed.core.nodes import SERVER
 from testbed.message import framing
-from testbed.message.coder import NO_REFERENCE, Reference
+from testbed.message.coder import NO_REFERENCE, Author, Reference
 from testbed.message.endpoint import Endpoint, Packed, count_record, plain_blocks, raw_sizes
 from testbed.message.erasures import Concealer
 from testbed.message.exact import is_lossless
 from testbed.message.feedback import payable
-from testbed.message.framing import Block, Mode, ReplyInfo, RequestInfo
+from testbed.message.framing import Block, Mode, ReplyInfo, RequestInfo, Seeding
 from testbed.message.noise import add_noise
 from testbed.message.parcel import Dropped, OutOfStep, Parcel
 from testbed.message.prediction import identical, slot_of
@@ -68,7 +68,9 @@ class ClientEndpoint(Endpoint):
         blocks = plain = plain_blocks(parcel.records)
         reply = ReplyInfo()
         if not self._plain:
-            encoder = ReplyEncoder(self._up, self._uplink, self.state, self._request, self._carried)
+            encoder = ReplyEncoder(
+                self._up, self._uplink, self.state, self._request, self._carried, message
+            )
             blocks = [encoder.encode(record, arrays) for record, arrays in parcel.records.items()]
             if encoder.carried:
                 self.state.feedback.propose(message, encoder.carried)
@@ -120,17 +122,20 @@ class ClientEndpoint(Endpoint):
         else:
             raise OutOfStep("the client does not hold the reference that the residual applies to")
         for block in blocks:
-            reference = reference.after(
-                block.label, self._down.decode(block, reference), self._depth
-            )
+            decoded = self._down.decode(block, reference, author=self._server)
+            reference = reference.after(block.label, decoded, self._depth)
         return reference
+
+    @property
+    def _server(self) -> Author:
+        return Author((self._request.seeding or Seeding()).seed)
 
     def _conceal(self, block: Block, concealer: Concealer) -> tuple[Reference, dict[str, Array]]:
         """The values now known, and those for the app. They differ only with `rescale`."""
         known: Arrays = {}
         if block.body and block.label.keep:
             record = block.label.record
-            slot = slot_of(record, self._down.decode(block).values)
+            slot = slot_of(record, self._down.decode(block, author=self._server).values)
             held = self.state.received.values()
             # By layout, since a legacy app sends one model under two names.
             earlier = [each for each in held if slot_of(record, each.reference.arrays) == slot]
@@ -139,7 +144,7 @@ class ClientEndpoint(Endpoint):
             known = max(
                 earlier, key=lambda each: (each.slot == slot, each.message)
             ).reference.arrays
-        decoded = self._down.decode(block, concealer=concealer, known=known)
+        decoded = self._down.decode(block, concealer=concealer, known=known, author=self._server)
         exposed = decoded.values.keys() - decoded.exact if block.body else ()
         return Reference(decoded.values), concealer.rescale(decoded.values, known, exposed)
 

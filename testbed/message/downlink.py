@@ -6,10 +6,10 @@ far, so the next residual holds that error.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from testbed.codec.base import Arrays
-from testbed.message.coder import Coder, Reference
+from testbed.message.coder import Author, Coder, Reference
 from testbed.message.effects import Effects
 from testbed.message.framing import Block, Label, Mode
 from testbed.message.prediction import (
@@ -52,10 +52,16 @@ class Source:
 
 class Downlink:
     def __init__(
-        self, coder: Coder, residuals: bool, depth: int, numbers: Iterator[int], effects: Effects
+        self,
+        coder: Coder,
+        residuals: bool,
+        depth: int,
+        numbers: Iterator[int],
+        effects: Effects,
+        seed: int,
     ) -> None:
         self._coder, self._residuals, self._depth = coder, residuals, depth
-        self._numbers, self._effects = numbers, effects
+        self._numbers, self._effects, self._author = numbers, effects, Author(seed)
         self.sources: dict[int, Source] = {}
         """By slot."""
 
@@ -139,7 +145,9 @@ class Downlink:
             values = Residual(dict(arrays), arrays.keys()) if mode is None else subtract(arrays, {})
             continues = residual_share(arrays, source.previous) < 1 or mode != Mode.WHOLE
             label = Label("", Mode.WHOLE if mode is None else mode, 0, number, continues)
-            block, decoded = self._coder.encode(label, values)
+            block, decoded = self._coder.encode(
+                label, values, author=replace(self._author, round=round_)
+            )
             source.made[number] = Version(number, Reference(decoded.values), round_, (block,))
             source.wholes[mode] = Route(source.made[number], (block,))
         return source.wholes[mode]
@@ -159,7 +167,9 @@ class Downlink:
         for _ in range(min(max(missed, 1), _MOST_PASSES)):
             label = Label("", Mode.RESIDUAL, number, number := next(self._numbers), keep)
             residual = subtract(source.arrays, reference.arrays)
-            block, decoded = self._coder.encode(label, residual, reference)
+            block, decoded = self._coder.encode(
+                label, residual, reference, replace(self._author, round=round_)
+            )
             reference = reference.after(label, decoded, self._depth)
             blocks.append(block)
             if block.squared_error <= _ENOUGH * blocks[0].energy:

@@ -15,12 +15,12 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from testbed.codec.base import Ranges
 from testbed.core.delivery import Buffer, Delivery
 
 LAST_VALUE = -1
 """In place of a version's number: the same record of this client's last reply."""
 _LENGTH = struct.Struct("<I")
-Ranges = Sequence[tuple[int, int]]
 E = TypeVar("E", bound=msgspec.Struct)
 T = TypeVar("T")
 
@@ -56,6 +56,8 @@ class Label(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """It lay within the request's clipping norm of its reference, and must arrive within it."""
     scale: float = 1  # A whole number takes one byte.
     """Of the decoded values."""
+    round: int = 0
+    """In a request, for a seeded codec: when it was coded. A block may be sent again later."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,14 @@ class NoiseDraw(msgspec.Struct, frozen=True, array_like=True):
     seed: int
 
 
+class Seeding(msgspec.Struct, frozen=True, array_like=True):
+    """What a client must be told for its end of a seeded codec."""
+
+    seed: int = 0
+    round: int = 0
+    client: int = 0
+
+
 class Effect(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """How a record of the replies has been seen to move a record of the requests."""
 
@@ -120,6 +130,7 @@ class RequestInfo(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda
     model_wanted: bool = False
     noise: NoiseDraw | None = None
     faded: bool = False
+    seeding: Seeding | None = msgspec.field(default=None, name="S")
 
 
 class ReplyInfo(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda name: name[0]):

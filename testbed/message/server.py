@@ -10,8 +10,9 @@ from testbed.core.delivery import Delivery, Send
 from testbed.core.errors import InputError
 from testbed.core.events import Event
 from testbed.core.events.message import RecordCounts
+from testbed.core.seeds import derive_seed
 from testbed.message import framing
-from testbed.message.coder import NO_REFERENCE, Reference
+from testbed.message.coder import NO_REFERENCE, Author, Reference
 from testbed.message.downlink import Downlink, Route
 from testbed.message.effects import Effects
 from testbed.message.endpoint import Endpoint, Packed, count_record, plain_blocks, raw_sizes
@@ -24,6 +25,7 @@ from testbed.message.framing import (
     NoiseDraw,
     ReplyInfo,
     RequestInfo,
+    Seeding,
 )
 from testbed.message.noise import NoisyChannels
 from testbed.message.parcel import Dropped, OutOfStep, Parcel
@@ -75,8 +77,14 @@ class ServerEndpoint(Endpoint):
         super().__init__(settings, report)
         self.references = ReferenceStore()
         self._numbers, self._effects = count(1), Effects()
+        self._seed = derive_seed(seed, "codec") % 2**32
         self._router = Downlink(
-            self._down, self._downlink.differences, self._depth, self._numbers, self._effects
+            self._down,
+            self._downlink.differences,
+            self._depth,
+            self._numbers,
+            self._effects,
+            self._seed,
         )
         self._models: dict[int, None] = {}
         """The first request's slots, and those that replies refer to. No others push them out."""
@@ -115,8 +123,9 @@ class ServerEndpoint(Endpoint):
         concealer = Concealer(self._missing, client.arrivals)
         concealer.inspect(delivery)
 
+        author = Author(self._seed, request.round, delivery.sender, delivery.message)
         try:
-            updates = {b.label.record: self._decode(b, request, concealer) for b in blocks}
+            updates = {b.label.record: self._decode(b, request, concealer, author) for b in blocks}
         except StreamError as error:
             if all(block.label.reference != LAST_VALUE for block in blocks):
                 raise
@@ -237,6 +246,9 @@ class ServerEndpoint(Endpoint):
             model_wanted=parcel.model_wanted,
             noise=draws.get(number),
             faded=number in draws and draws[number] is None,
+            seeding=Seeding(self._seed, exchange.round, number)
+            if self._up.codec.seeded or self._down.codec.seeded
+            else None,
         )
         for record, route in routes.items():
             origins[route.version.number] = parcel.records[record], route.version.reference
@@ -246,7 +258,7 @@ class ServerEndpoint(Endpoint):
         return request
 
     def _decode(
-        self, block: Block, request: _OpenRequest, concealer: Concealer
+        self, block: Block, request: _OpenRequest, concealer: Concealer, author: Author
     ) -> tuple[Arrays, Arrays]:
         """A record of a reply, and the request's record that it is a version of, if any."""
         label = block.label
@@ -256,7 +268,7 @@ class ServerEndpoint(Endpoint):
             reference = request.last_values[label.number].reference
             origin = reference.arrays
         known = {} if label.mode == Mode.RESIDUAL else origin
-        decoded = self._up.decode(block, reference, concealer, known)
+        decoded = self._up.decode(block, reference, concealer, known, author)
         exposed = decoded.values.keys() - decoded.exact if block.body else ()
         decoded.values.update(concealer.rescale(decoded.values, known, exposed))
         arrays = decoded.added_to(origin) if label.mode == Mode.RESIDUAL else decoded.values

@@ -183,7 +183,7 @@ class MessageSettings(Settings):
         missing: Missing | None = None
         if transport and not transport.plugin.reliable:
             missing = getattr(transport.options, "missing", "keep")
-            _check_holes(codec, transport.name)
+            _check_holes(codec, transport.name, missing)
         _check_noise(noise, rounds, run_config or {})
         return cls(codec=codec, noise=noise, missing=missing, rounds=rounds, weighting=weighting)
 
@@ -207,14 +207,20 @@ class MessageSettings(Settings):
         return [choice for choice in choices if choice.name != "none"]
 
 
-def _check_holes(codec: CodecSettings, transport: str) -> None:
+def _check_holes(codec: CodecSettings, transport: str, missing: Missing | None) -> None:
     for direction in DIRECTIONS:
         choice = codec.towards(direction).codec
         if not choice.plugin.survives_holes():
             raise BadKey(
                 "codec",
                 f"{choice.name} cannot decode a message with holes, which transport {transport} "
-                "leaves. Use codec none or fp16, or a reliable transport such as fountain.",
+                "leaves. Use codec none, fp16 or eden, or a reliable transport such as fountain.",
+            )
+        if choice.plugin.conceals_holes and missing == "rescale":
+            raise BadKey(
+                "transport.missing",
+                f"{choice.name} makes up for lost packets by itself, and rescale would do so a "
+                "second time. Use missing: keep.",
             )
 
 

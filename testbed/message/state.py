@@ -41,6 +41,8 @@ class ClientState:
     """For a reply's slot, the version to which its error was added and which it must refer to."""
     arrivals: list[float] = field(default_factory=lambda: [0.0, 0.0])
     """The concealer's count of bytes sent and arrived."""
+    codec_memory: dict[int, dict[str, Array]] = field(default_factory=dict)
+    """By slot, what the uplink's codec keeps from one reply to the next."""
 
     def to_bytes(self) -> bytes:
         """For a client whose process ends after each message. Shared arrays are stored once."""

@@ -5,14 +5,16 @@ error owed. So what the server decodes and what is still owed always add up to t
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
+from msgspec.structs import astuple
 
 from testbed.codec.base import Arrays
 from testbed.codec.layout import is_exact
-from testbed.message.coder import NO_REFERENCE, Coder, Reference
+from testbed.message.coder import NO_REFERENCE, Author, Coder, Reference
 from testbed.message.feedback import Carried, payable, still_owed
-from testbed.message.framing import LAST_VALUE, Block, Label, Mode, RequestInfo
+from testbed.message.framing import LAST_VALUE, Block, Label, Mode, RequestInfo, Seeding
 from testbed.message.prediction import best_reference, is_update, slot_of
 from testbed.message.residual import Residual, clip, distance, subtract
 from testbed.message.settings import Coding
@@ -33,10 +35,14 @@ class ReplyEncoder:
         state: ClientState,
         request: RequestInfo,
         brought: Sequence[int],
+        message: int,
     ) -> None:
         """`brought` has the numbers of the request's records."""
         self._coder, self._coding, self._state, self._request = coder, coding, state, request
         self._brought = brought
+        seed, round_, client = astuple(request.seeding or Seeding())
+        author = Author(seed, round_, client, message, state.codec_memory)
+        self._encode = partial(coder.encode, author=author)
         numbers = (number for number in (*brought, *request.references) if number in state.received)
         self._usable = {number: state.received[number] for number in numbers}
         self._settled = state.feedback.unsettled_reply is None
@@ -45,10 +51,10 @@ class ReplyEncoder:
 
     def encode(self, record: str, arrays: Arrays) -> Block:
         if record in self._coding.exact:
-            return self._coder.encode(Label(record), Residual(dict(arrays), arrays.keys()))[0]
+            return self._encode(Label(record), Residual(dict(arrays), arrays.keys()))[0]
         if self._request.model_wanted:
             label = Label(record, Mode.KEY_FRAME)
-            return self._coder.encode(label, subtract(arrays, {}))[0].without_erasures()
+            return self._encode(label, subtract(arrays, {}))[0].without_erasures()
         slot = slot_of(record, arrays)
         if number := self._clipped_from(arrays):
             return self._with_feedback(record, arrays, slot, number, clipped=True)
@@ -98,10 +104,10 @@ class ReplyEncoder:
         for name, error in payable(lossy, owed).items():
             residual.values[name] = residual.values[name] + error
         label = Label(record, mode, number, clipped=clipped)
-        block, decoded = self._coder.encode(label, residual, reference)
+        block, decoded = self._encode(label, residual, reference)
         stuck = feeds_back and block.squared_error > _MOST_ERROR * block.energy
         if stuck and (signs := [name for name in lossy if is_exact(lossy[name])]):
-            other, dithered = self._coder.encode(label, _dither(residual, signs), reference)
+            other, dithered = self._encode(label, _dither(residual, signs), reference)
             if distance(residual.values, dithered.values, lossy) ** 2 < block.squared_error:
                 block, decoded = other, dithered
         if feeds_back:
@@ -123,11 +129,11 @@ class ReplyEncoder:
         keep = self._settled and (residuals or self._coder.erasures)
         if near and residuals:
             label = Label(record, Mode.RESIDUAL, LAST_VALUE, slot, keep)
-            block, decoded = self._coder.encode(label, subtract(arrays, last), Reference(last))
+            block, decoded = self._encode(label, subtract(arrays, last), Reference(last))
             value = decoded.added_to(last)
         else:
             label = Label(record, Mode.WHOLE, near, slot, keep)
-            block, decoded = self._coder.encode(label, subtract(arrays, {}))
+            block, decoded = self._encode(label, subtract(arrays, {}))
             value = decoded.values
         if keep:
             self.carried[slot] = Carried(last_value=value)

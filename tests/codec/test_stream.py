@@ -26,7 +26,8 @@ def test_names_order_shapes_and_types_come_back(name):
     }
     arrays |= {"": noise(2, 9, 8).T, "strided": noise(3, 20, 20)[::2, ::3]}
     arrays["read-only"] = np.frombuffer(noise(4, 8, 8).tobytes(), np.float32).reshape(8, 8)
-    decoded, _ = round_trip(codec(name), arrays)
+    fine = {"eden": {"bits": 4}, "rlgamma": {"step": 0.1}}.get(name, {})
+    decoded, _ = round_trip(codec(name, **fine), arrays)
     assert all(error_of(a, decoded[key]) < 0.75 for key, a in arrays.items() if a.size)
 
 
@@ -103,7 +104,8 @@ def test_variances_never_turn_negative(name, kind):
 
 @pytest.mark.parametrize("name", LOSSY)
 def test_a_whole_model_is_not_damaged(name):
-    coarse = {"nnc": {"qp": 0, "sparsity": 0.9}, "fp16": {}}.get(name, {"keep": 0.001})
+    coarse = {"nnc": {"qp": 0, "sparsity": 0.9}, "stc": {"keep": 0.001}, "topk": {"keep": 0.001}}
+    coarse = (coarse | {"fedzip": {"keep": 0.001}}).get(name, {})
     model = update()
     decoded, _ = round_trip(codec(name, **coarse), model, Context("model"))
     assert all(error_of(array, decoded[key]) < 1e-3 for key, array in model.items())
@@ -181,7 +183,7 @@ def test_any_body_under_a_good_checksum_is_refused_or_gives_the_right_shapes(nam
     arrays = update()
     body = bytearray(stream.pack(codec(name), arrays).body[0])
     for at, value in changes:
-        body[at] = value
+        body[at % len(body)] = value
     written = header.Header(layout.write_layout(layout.layout_of(arrays)))
     try:
         decoded = stream.unpack(codec(name), sealed(written, body[: len(body) - cut])).arrays

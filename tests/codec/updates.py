@@ -8,7 +8,7 @@ from testbed.codec import stream
 from testbed.codec.base import Context
 from testbed.codec.registry import CODECS, build
 
-LOSSY = ["nnc", "stc", "topk", "fedzip", "fp16"]
+LOSSY = ["nnc", "stc", "topk", "fedzip", "fp16", "qsgd", "rlgamma", "sign", "eden", "powersgd"]
 
 
 def codec(name="nnc", **options):

@@ -18,6 +18,7 @@ class Nnc(Codec):
 
     Options = NncOptions
     options: NncOptions
+    seeded = False
 
     @property
     def history_depth(self) -> int:
