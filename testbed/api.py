@@ -9,6 +9,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from testbed.core.errors import InputError, RunError
+from testbed.core.text import unguarded
 from testbed.experiment.folder import new_folder
 from testbed.experiment.run import execute
 from testbed.experiment.simulation import SimulationOptions
@@ -16,7 +17,6 @@ from testbed.experiment.sweep.plan import plan_sweep
 from testbed.experiment.sweep.run import Options, run_sweep
 from testbed.experiment.sweep.values import parse_values
 from testbed.results import stored
-from testbed.results.files import unguarded
 from testbed.results.progress import Progress
 from testbed.results.report import build_report
 from testbed.scenario import Draft, read

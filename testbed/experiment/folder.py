@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from testbed.core.errors import InputError, shortages_explained
+from testbed.results.population import write_population
 from testbed.scenario import Scenario
 
 MODEL_FILE = "model.safetensors"
@@ -23,6 +24,7 @@ _FILES = (
     "rounds.csv",
     "transfers.csv",
     "clients.csv",
+    "population.csv",
     "details.json",
     "sweep.csv",
     "sweep.json",
@@ -74,6 +76,7 @@ def claimed(folder: Path, scenario: Scenario) -> Iterator[None]:
     try:
         with writing(folder):
             (folder / "scenario.yaml").write_text(scenario.to_yaml(), encoding="utf-8")
+            write_population(scenario, folder / "population.csv")
             (folder / "logs").mkdir()
             (folder / "work").mkdir()
         yield

@@ -115,7 +115,7 @@ class Launcher:
             topology=scenario.topology,
             seed=scenario.seed,
             app_folder=str(scenario.app.folder),
-            run_config=scenario.run_config,
+            run_config=scenario.run_config_of(node),
             round_timeout=scenario.round_timeout,
             compute=None if node == SERVER else scenario.devices()[node].compute,
             threads=scenario.threads,

@@ -58,6 +58,10 @@ class LinkKeys(Settings):
     """What may wait for the link, in time, bytes or full-size packets; 100ms by default."""
 
 
+# Filled in by hand, since pydantic takes long to copy a default and there may be 10,000 links.
+_DEFAULTS = {key: field.default for key, field in LinkKeys.model_fields.items()}
+
+
 def _all_optional(model: type[Settings]) -> Any:
     fields: dict[str, Any] = {
         key: (model.__annotations__[key] | None, Field(None, description=field.description))
@@ -71,7 +75,7 @@ class Conditions(_all_optional(LinkKeys)):  # type: ignore[misc]
 
     def given(self) -> dict[str, Any]:
         """The conditions that this layer replaces in the one below it."""
-        values = {key: getattr(self, key) for key in Conditions.model_fields}
+        values = {key: getattr(self, key) for key in _DEFAULTS}
         given = {key: value for key, value in values.items() if value is not None}
         return {"trace": None, **given} if self.rate else given
 
@@ -208,18 +212,17 @@ class ClientLink(Settings):
         return sorted({phase.trace.file for phase in self.phases() if phase.trace})
 
 
-def resolve(link: Link, override: Link | None = None) -> ClientLink:
-    """The link of a client whose group, if it has one, asks for `override`."""
-    mtu = link.mtu or DEFAULT_MTU
-    if override and override.mtu not in (None, mtu):
+def resolve(link: Link, *overrides: Link | None) -> ClientLink:
+    """The link of a client for which `overrides`, such as its group's, are laid over `link`."""
+    mtu, layers = link.mtu or DEFAULT_MTU, [link, *filter(None, overrides)]
+    if any(layer.mtu not in (None, mtu) for layer in layers):
         raise BadKey("mtu", "all clients share one mtu. Set it in the scenario's own link.")
-    layers = [link, override] if override else [link]
     both: dict[str, Any] = {direction: _merge(layers, direction) for direction in DIRECTIONS}
     return ClientLink.model_construct(mtu=mtu, **both)
 
 
 def _merge(layers: list[Link], direction: Direction) -> DirectedLinkSettings:
-    values: dict[str, Any] = {}
+    values: dict[str, Any] = dict(_DEFAULTS)
     changes: list[tuple[float, dict[str, Any]]] = []
     for layer in layers:
         values |= (layer.profile.toward(direction) if layer.profile else {}) | layer.toward(
@@ -229,7 +232,7 @@ def _merge(layers: list[Link], direction: Direction) -> DirectedLinkSettings:
         if layer.schedule is not None or own is not None:
             changes = [(step.at, step.toward(direction)) for step in layer.schedule or ()]
             changes += [(change.at, change.given()) for change in own or ()]
-    start = DirectedLinkSettings.model_construct(**values)
+    start = DirectedLinkSettings.model_construct(schedule=[], **values)
     _check(start, f"the {direction}")
     if start.loss == 1 and start.burst != INDEPENDENT:
         raise BadKey(
@@ -241,7 +244,8 @@ def _merge(layers: list[Link], direction: Direction) -> DirectedLinkSettings:
         phases[at] = Phase.model_construct(at=at, **values)
     for at, phase in phases.items():
         _check(phase, f"the {direction} from {format_seconds(at)} on")
-    return start.model_copy(update={"schedule": list(phases.values())})
+    start.schedule.extend(phases.values())
+    return start
 
 
 def _check(phase: Phase, where: str) -> None:

@@ -4,7 +4,6 @@ import csv
 import io
 import math
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -13,14 +12,12 @@ from typing import Any
 
 import msgspec
 
-from testbed.core.text import escaped
+from testbed.core.text import escaped, guarded
 
 FORMAT = 1
 
 Row = Mapping[str, Any]
 
-# A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
-_FORMULA = re.compile(r"'*\s*[=+\-@]")
 _ROWS_AT_ONCE = 1000
 _INFINITIES = {math.inf: "Infinity", -math.inf: "-Infinity"}  # Strict JSON has no such numbers.
 
@@ -57,11 +54,6 @@ def write_lines(path: Path, lines: Iterable[Iterable[object]]) -> None:
 def read_csv(path: Path) -> Iterator[list[str]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         yield from csv.reader(file)
-
-
-def unguarded(cell: str) -> str:
-    """The text of a cell, without the apostrophe that kept a spreadsheet from running it."""
-    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 class GrowingTable:
@@ -117,12 +109,8 @@ def _columns_of(rows: Iterable[Row], first: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*first, *(name for row in rows for name in row)]))
 
 
-def _guarded(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
-
-
 def _lines(rows: Iterable[Iterable[object]]) -> bytes:
-    return _joined(map(_guarded, row) for row in rows)
+    return _joined(map(guarded, row) for row in rows)
 
 
 def _joined(rows: Iterable[Iterable[object]]) -> bytes:

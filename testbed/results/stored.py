@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from testbed.core.errors import InputError
+from testbed.core.text import unguarded
 from testbed.results import schemas
-from testbed.results.files import FORMAT, Row, metrics_from_json, read_csv, read_json, unguarded
+from testbed.results.files import FORMAT, Row, metrics_from_json, read_csv, read_json
 
 T = TypeVar("T")
 

@@ -20,7 +20,7 @@ class TraceSummary(TypedDict):
 
 def summarize_traces(scenario: Scenario) -> list[TraceSummary]:
     """One for each way in which a file is read."""
-    links = {device.group: device.link for device in scenario.devices()}.values()
+    links = scenario.distinct("link")
     traces = (phase.trace for link in links for phase in link.phases() if phase.trace)
     files = {trace.recording: trace.file for trace in traces}
     return [

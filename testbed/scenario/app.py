@@ -2,7 +2,7 @@
 
 import importlib
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -83,11 +83,14 @@ class App:
             raise ValueError(str(error)) from None
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(
+    tree: Mapping[str, Any], prefix: str = "", keep: Callable[[Any], bool] = lambda _: False
+) -> dict[str, Any]:
+    """With dotted keys. A mapping for which `keep` is true stays a value."""
     flat = {}
     for key, value in tree.items():
-        name = f"{prefix}{key}"
-        flat.update(flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value})
+        name, nested = f"{prefix}{key}", isinstance(value, Mapping) and not keep(value)
+        flat.update(flatten(value, f"{name}.", keep) if nested else {name: value})
     return flat
 
 

@@ -11,18 +11,11 @@ from testbed.core.errors import InputError, suggest
 from testbed.core.settings import explain, home_expanded, paths_found_by
 from testbed.scenario import yaml_text
 from testbed.scenario.app import ROUNDS_KEY, bundled_apps, flatten
+from testbed.scenario.distributions import is_distribution
+from testbed.scenario.dotted import with_value
 from testbed.scenario.model import Scenario
 
 BUNDLED = Path(__file__).parent / "bundled"
-# What a bare name stands for, under each key that takes one in place of a mapping.
-_SHORTHANDS = {
-    "transport": "name",
-    "codec": "name",
-    "noise": "name",
-    "link": "profile",
-    "compute": "train",
-    "trace": "file",
-}
 _MAX_PROBLEMS = 8
 
 
@@ -52,12 +45,12 @@ class Draft:
             if keys == ["config", ROUNDS_KEY]:
                 document = document | {"rounds": None}
             elif keys == ["rounds"] and isinstance(config, dict) and ROUNDS_KEY in config:
-                document = _with_value(document, ["config", ROUNDS_KEY], value, None)
+                document = with_value(document, ["config", ROUNDS_KEY], value)
             # The run config may be nested or dotted. Flat, each key has one spelling.
             if keys[0] == "config" and isinstance(config, dict):
-                document = document | {"config": flatten(config)}
-                keys = ["config", ".".join(keys[1:])] if keys[1:] else keys
-            document = _with_value(document, keys, value, None)
+                flat = flatten(config, keep=is_distribution)
+                document, keys = document | {"config": flat}, ["config", *_flat(keys[1:], flat)]
+            document = with_value(document, keys, value)
         except ValueError as error:
             raise InputError(f"{self.source}: {dotted_key}: {error}") from None
         return replace(self, document=document, overrides=(*self.overrides, value))
@@ -80,6 +73,13 @@ class Draft:
         return beside
 
 
+def _flat(keys: list[str], config: dict[str, Any]) -> list[str]:
+    """One dotted key, and any keys of the distribution that it holds."""
+    held = (n for n in range(1, len(keys)) if is_distribution(config.get(".".join(keys[:n]))))
+    end = next(held, len(keys))
+    return [".".join(keys[:end]), *keys[end:]] if keys else []
+
+
 def _as_paths(value: Any) -> Iterator[Path]:
     """Each text in a value, as the path that it would name."""
     if isinstance(value, str):
@@ -88,26 +88,6 @@ def _as_paths(value: Any) -> Iterator[Path]:
     elif isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _as_paths(item)
-
-
-def _with_value(tree: Any, keys: list[str], value: Any, shorthand: str | None) -> Any:
-    if not keys:
-        return value
-    key, *rest = keys
-    if isinstance(tree, list):
-        if not key.isdecimal() or int(key) >= len(tree):
-            raise ValueError(f"'{key}' is not a place in a list of {len(tree)}, counted from 0.")
-        items = list(tree)
-        items[int(key)] = _with_value(tree[int(key)], rest, value, None)
-        return items
-    if isinstance(tree, str) and shorthand:
-        tree = {shorthand: tree}
-    elif not isinstance(tree, dict | None):
-        raise ValueError(f"{tree!r} is a single value, with no key '{key}' below it.")
-    branches = dict(tree or {})
-    below = shorthand if key in ("uplink", "downlink") else _SHORTHANDS.get(key)
-    branches[key] = _with_value(branches.get(key), rest, value, below)
-    return branches
 
 
 def bundled_names() -> list[str]:

@@ -1,9 +1,8 @@
-"""Groups, the one way to make clients differ, and the device that each client ends up with."""
+"""The keys in which clients can differ, and the groups that set them for several at once."""
 
 import math
 import random
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 from pydantic import Field, StrictInt, model_validator
@@ -11,13 +10,18 @@ from pydantic import Field, StrictInt, model_validator
 from testbed.core.seeds import derive_seed
 from testbed.core.settings import BadKey, Settings
 from testbed.core.units import Fraction, Size
-from testbed.link.settings import Cell, ClientLink, Link
-from testbed.scenario.app import ConfigValue
-from testbed.scenario.compute import Compute, ComputeField
+from testbed.link.settings import Cell, Link
+from testbed.scenario.app import ROUNDS_KEY
+from testbed.scenario.compute import ComputeField
 from testbed.scenario.edge import Edge
 from testbed.scenario.faults import Faults
 from testbed.scenario.node_config import NodeConfig
 
+SHARED_KEYS = ("link.mtu", f"config.{ROUNDS_KEY}")
+"""Below the keys of `Overrides`, yet neither drawn nor read from a population."""
+FLAT_KEYS = ("config", "node_config")
+"""What lies below these is the app's, with dots in its names."""
+_ONE_MEMBERSHIP = "give either clients, like [0, 1], or share, like 30%."
 _MIN_MEMORY = 6 * 2**20  # The least that a container engine takes.
 
 
@@ -36,13 +40,9 @@ class Resources(Settings):
         return self
 
 
-class Group(Settings):
-    """Clients that differ from the rest."""
+class Overrides(Settings):
+    """What a group, or a row of the population, can set for a client."""
 
-    clients: tuple[Annotated[StrictInt, Field(ge=0)], ...] | None = None
-    """Its members, numbered from 0."""
-    share: Fraction | None = None
-    """Or its part of all clients, drawn by the seed from those that no group lists."""
     link: Link | None = None
     """Overrides of the scenario's link."""
     compute: ComputeField | None = None
@@ -53,6 +53,22 @@ class Group(Settings):
     """Overrides of the scenario's resources."""
     faults: Faults | None = None
     """Late joins, crashes and restarts."""
+    config: NodeConfig | None = None
+    """Overrides of the run config, as its ClientApp sees it."""
+
+
+def refuse_shared(dotted_key: str) -> None:
+    if any(f"{dotted_key}.".startswith(f"{shared}.") for shared in SHARED_KEYS):
+        raise ValueError("it is the same for all clients. Write one value in the scenario.")
+
+
+class Group(Overrides):
+    """Clients that differ from the rest."""
+
+    clients: tuple[Annotated[StrictInt, Field(ge=0)], ...] | None = None
+    """Its members, numbered from 0."""
+    share: Fraction | None = None
+    """Or its part of all clients, drawn by the seed from those that no group lists."""
     edge: Edge | None = None
     """An edge server or a relay, through which these clients reach the server."""
     cell: Cell | None = None
@@ -71,38 +87,22 @@ class Group(Settings):
 
     @model_validator(mode="after")
     def _check_one_membership(self) -> Self:
-        if (self.clients is None) == (self.share is None):
-            raise ValueError("give either clients, like [0, 1], or share, like 30%.")
+        if self.clients is not None and self.share is not None:
+            raise ValueError(_ONE_MEMBERSHIP)
+        if ROUNDS_KEY in (self.config or {}):
+            raise BadKey(f"config.{ROUNDS_KEY}", "all clients share it. Set the scenario's rounds.")
         if self.cell and not self.edge:
             cause = "only a group with an edge has a cell of its own."
             raise BadKey("cell", f"{cause} Add edge: true, or move cell to the top level.")
         return self
 
 
-@dataclass(frozen=True)
-class Device:
-    """One client, with its group's settings laid over the scenario's."""
-
-    client: int
-    group: str | None
-    link: ClientLink
-    work: Compute | None
-    """None if its work takes the time that it takes on this machine."""
-    resources: Resources | None
-    faults: Faults
-    node_config: dict[str, ConfigValue]
-
-    @property
-    def compute(self) -> float | None:
-        """The fixed time of a training call, which is all that the real clock holds."""
-        train = self.work.train if self.work else None
-        return train.seconds if train and not train.per_example else None
-
-
 def assign(groups: Mapping[str, Group], clients: int, seed: int) -> dict[int, str]:
     """The group of each client that has one."""
     members: dict[int, str] = {}
     for name, group in groups.items():
+        if group.clients is None and group.share is None:
+            raise BadKey(f"groups.{name}", _ONE_MEMBERSHIP)
         for client in group.clients or ():
             key = f"groups.{name}.clients"
             if client >= clients:

@@ -1,6 +1,7 @@
 """The scenario: every key, its default, and the checks across keys."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -11,27 +12,30 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    PrivateAttr,
     StrictInt,
-    ValidationError,
     model_validator,
 )
 
 from testbed.core.nodes import MAX_CLIENTS, MAX_VIRTUAL_CLIENTS, SERVER
 from testbed.core.plugins import Choice
-from testbed.core.settings import AnyCase, BadKey, Settings, explain
+from testbed.core.settings import AnyCase, BadKey, Settings
 from testbed.core.topology import Topology
 from testbed.core.units import Seconds
 from testbed.link.network import NetworkSpec
-from testbed.link.settings import Cell, ClientLink, Link, resolve
+from testbed.link.settings import Cell, Link
 from testbed.message.noise_settings import Noise
 from testbed.message.settings import CodecSettings, MessageSettings, NoiseSettings, Weighting
 from testbed.scenario import yaml_text
 from testbed.scenario.app import ROUNDS_KEY, App, ConfigValue, find_app
-from testbed.scenario.compute import Compute, ComputeField
+from testbed.scenario.compute import ComputeField
+from testbed.scenario.device import SECTIONS, Device
+from testbed.scenario.draws import Draw, take_draws, traces_in, with_draws
 from testbed.scenario.edge import EdgeNode, place_edges
-from testbed.scenario.faults import Faults
-from testbed.scenario.groups import Device, Group, Resources, assign
-from testbed.scenario.node_config import NodeConfig, for_client, paths_in
+from testbed.scenario.groups import Group, Resources, assign
+from testbed.scenario.layers import Layers
+from testbed.scenario.node_config import NodeConfig, paths_in
+from testbed.scenario.population import PopulationField, read_population
 from testbed.scenario.study import Sweep, Target
 from testbed.scenario.transports import IdealTransport, StockFlower, TransportField
 from testbed.transport.base import DatagramTransport, Transport
@@ -82,6 +86,8 @@ class Scenario(Settings):
     """CPU and memory limits for each client; they need the `docker` runtime."""
     groups: dict[str, Group] = Field(default={})
     """Named groups of clients that differ from the rest."""
+    population: PopulationField | None = None
+    """A CSV file with a row for each client, whose headers are dotted keys of a group."""
     transport: TransportField = Field(default="fountain", validate_default=True)
     """How messages cross the link: a name, or a mapping of `name` and options."""
     codec: CodecSettings = Field(default="none", validate_default=True)
@@ -94,6 +100,21 @@ class Scenario(Settings):
     """The goal for time and bytes to target."""
     sweep: Sweep | None = None
     """The grid that `testbed sweep` runs."""
+    _draws: list[Draw] = PrivateAttr(default_factory=list)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _take_draws(cls, value: Any, validate: Callable[[Any], Self]) -> Self:
+        """A field holds its distribution's median. It stands first, so that the checks follow."""
+        if not isinstance(value, dict):
+            return validate(value)
+        if value.get("clients") is None and value.get("population") is not None:
+            with suppress(ValueError):  # The field says why.
+                value = value | {"clients": len(read_population(value["population"]).rows)}
+        value, draws = take_draws(value)
+        scenario = validate(value)
+        scenario._draws = draws
+        return scenario
 
     @model_validator(mode="before")
     @classmethod
@@ -121,6 +142,7 @@ class Scenario(Settings):
         else:
             self._check_real_clock()
         _ = self.run_config, self.messages, self.edges
+        self._complete_configs()
         for transport in self.transports().values():
             if self.devices()[0].link.mtu < (least := transport.plugin.min_mtu):
                 raise BadKey("link.mtu", f"{transport.name} needs at least {least} bytes.")
@@ -138,6 +160,14 @@ class Scenario(Settings):
                     "Remove this key, or use transport tcp.",
                 )
         return self
+
+    def _complete_configs(self) -> None:
+        devices = (self.layers.baseline(), *self.devices())
+        for device in {id(device.config): device for device in devices}.values():
+            try:
+                device.config.update(self.app.configured(self.run_config | device.config))
+            except ValueError as error:
+                raise self.layers.blame(device, "config", error) from None
 
     def _check_real_clock(self) -> None:
         if self.clients > MAX_CLIENTS:
@@ -169,7 +199,12 @@ class Scenario(Settings):
         """The values that the scenario and its groups give a key, by where they are written."""
         levels = {"": self, **{f"groups.{name}.": group for name, group in self.groups.items()}}
         values = {prefix + key: getattr(level, key) for prefix, level in levels.items()}
-        return {place: value for place, value in values.items() if value is not None}
+        values = {place: value for place, value in values.items() if value is not None}
+        if self.layers.varied(key):
+            for device in self.devices():
+                if (value := getattr(device, SECTIONS[key].attribute or key)) is not None:
+                    values[f"{key} of client {device.client}"] = value
+        return values
 
     @cached_property
     def run_config(self) -> dict[str, ConfigValue]:
@@ -242,41 +277,24 @@ class Scenario(Settings):
 
     @cached_property
     def _devices(self) -> list[Device]:
-        members = assign(self.groups, self.clients, self.seed)
-        kinds = {name: self._device_of(name) for name in (None, *self.groups)}
-        devices = (kinds[members.get(client)] for client in range(self.clients))
-        return [
-            replace(device, client=client, node_config=for_client(device.node_config, client))
-            for client, device in enumerate(devices)
-        ]
+        members = {}
+        if self.population:
+            self.population.check(self.clients)
+            members = self.population.members(self.groups)
+        members = members or assign(self.groups, self.clients, self.seed)
+        return [self.layers.device(client, members.get(client)) for client in range(self.clients)]
 
-    def _device_of(self, name: str | None) -> Device:
-        group = Group(clients=()) if name is None else self.groups[name]
-        limits = {}
-        for resources in (self.resources, group.resources):
-            limits.update(resources.written() if resources else {})
-        times = {}
-        for compute in (self.compute, group.compute):
-            times.update(compute.written() if compute else {})
-        return Device(
-            client=0,
-            group=name,
-            link=self._link_of(group, "link" if name is None else f"groups.{name}.link"),
-            work=Compute(**times) if times else None,
-            resources=Resources(**limits) if limits else None,
-            faults=group.faults or Faults(),
-            node_config=self.node_config | (group.node_config or {}),
-        )
+    @cached_property
+    def layers(self) -> Layers:
+        return Layers(self, self.groups, self._draws, self.population, self.seed)
 
-    def _link_of(self, group: Group, key: str) -> ClientLink:
-        try:
-            return resolve(self.link, group.link)
-        except BadKey as error:
-            raise BadKey(f"{key}.{error.key}", str(error)) from None
-        except ValidationError as error:
-            raise BadKey(key, explain(error)[0]) from None
-        except ValueError as error:
-            raise BadKey(key, str(error)) from None
+    def distinct(self, attribute: str) -> list[Any]:
+        """The values that the devices have, without repeats of one object."""
+        values = (getattr(device, attribute) for device in self.devices())
+        return list({id(value): value for value in values if value is not None}.values())
+
+    def run_config_of(self, node: int) -> dict[str, ConfigValue]:
+        return self.devices()[node].config if self.topology.is_client(node) else self.run_config
 
     def transports(self) -> dict[str, Choice[Transport]]:
         """The clients' and each backhaul's own, by where they are written."""
@@ -294,10 +312,14 @@ class Scenario(Settings):
     def input_files(self) -> list[Path]:
         """The plugins, traces and tables that the run reads, apart from the app."""
         files = {*(choice.file for choice in self.plugins()), *self.app.files_in(self.run_config)}
-        for link in {device.group: device.link for device in self.devices()}.values():
-            files.update(link.files())
+        files.update(file for link in self.distinct("link") for file in link.files())
+        files.update(file for folder in self.trace_folders() for file in traces_in(folder))
+        files.add(self.population.file if self.population else None)
         files.update(file for edge in self.edges for file in edge.link.files())
         return sorted(file for file in files if file)
+
+    def trace_folders(self) -> list[Path]:
+        return [draw.folder for draw in self._draws if draw.folder]
 
     def data_paths(self) -> list[Path]:
         """The files and folders that the clients' node configs name."""
@@ -313,7 +335,7 @@ class Scenario(Settings):
             "rounds": self.planned_rounds,
             "link": self.link.with_defaults().written(),
         }
-        keys = type(self).model_fields
+        document, keys = with_draws(document, self._draws), type(self).model_fields
         return {key: document[key] for key in keys if document.get(key) not in (None, {})}
 
     def to_yaml(self) -> str:

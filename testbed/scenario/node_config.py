@@ -23,14 +23,21 @@ def _parse(written: object) -> dict[str, ConfigValue]:
             raise BadKey(key.removesuffix(".client"), f'put "{_CLIENT}" in quotes.')
         if not isinstance(value, ConfigValue):
             raise BadKey(key, "Flower takes a number, text, true or false here.")
-    return {key: _anchored(value) for key, value in config.items()}
+    return {key: anchored(value) for key, value in config.items()}
 
 
-def _anchored(value: ConfigValue) -> ConfigValue:
+def anchored(value: Any) -> Any:
     """Apps work in another folder, so a relative path to something that exists turns absolute.
 
     A bare word stays: `dataset: mnist` names no folder, even where there is one of that name.
     """
+    if isinstance(value, Mapping):
+        return {key: anchored(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [anchored(item) for item in value]
+    if isinstance(value, str) and ".py:" in value:  # A plugin: file.py:Class.
+        file, _, name = value.rpartition(":")
+        return f"{anchored(file)}:{name}"
     if not isinstance(value, str) or value.startswith("/") or "\0" in value:
         return value
     if not ("/" in value or Path(value).suffix):

@@ -19,7 +19,8 @@ from testbed.core.events.learning import (
 from testbed.core.events.link import Counts, LinkCounters, StartClock
 from testbed.core.events.run import ClientLost, Failed, RunEnded
 from testbed.core.events.transport import Arrived
-from testbed.results.files import read_csv, unguarded, write_csv
+from testbed.core.text import unguarded
+from testbed.results.files import read_csv, write_csv
 from testbed.results.progress import Progress
 from testbed.results.recorder import Recorder
 from tests.results.fabricate import BYTES, CLOCK, draft, learning, record, run_events, transfer

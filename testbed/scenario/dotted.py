@@ -1,0 +1,35 @@
+"""Setting a value in a scenario's document by its keys."""
+
+from collections.abc import Sequence
+from typing import Any
+
+# What a bare name stands for, under each key that takes one in place of a mapping.
+_SHORTHANDS = {
+    "transport": "name",
+    "codec": "name",
+    "noise": "name",
+    "link": "profile",
+    "compute": "train",
+    "trace": "file",
+}
+
+
+def with_value(tree: Any, keys: Sequence[str], value: Any, shorthand: str | None = None) -> Any:
+    """A copy, which shares the branches that did not change. Raises ValueError."""
+    if not keys:
+        return value
+    key, *rest = keys
+    if isinstance(tree, list):
+        if not key.isdecimal() or int(key) >= len(tree):
+            raise ValueError(f"'{key}' is not a place in a list of {len(tree)}, counted from 0.")
+        items = list(tree)
+        items[int(key)] = with_value(tree[int(key)], rest, value)
+        return items
+    if isinstance(tree, str) and shorthand:
+        tree = {shorthand: tree}
+    elif not isinstance(tree, dict | None):
+        raise ValueError(f"{tree!r} is a single value, with no key '{key}' below it.")
+    branches = dict(tree or {})
+    below = shorthand if key in ("uplink", "downlink") else _SHORTHANDS.get(key)
+    branches[key] = with_value(branches.get(key), rest, value, below)
+    return branches

@@ -1,0 +1,135 @@
+"""Lays a scenario's groups, draws and population over its own keys, once for each client."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from testbed.core.settings import BadKey, Settings, explain, paths_found_by
+from testbed.scenario.device import SECTIONS, Device
+from testbed.scenario.dotted import with_value
+from testbed.scenario.draws import Draw
+from testbed.scenario.groups import Group, Overrides
+from testbed.scenario.population import Population
+
+
+class Layers:
+    """Its methods raise BadKey. Work is done once for all clients that agree on a key."""
+
+    def __init__(
+        self,
+        scenario: Settings,
+        groups: Mapping[str, Group],
+        draws: Sequence[Draw],
+        population: Population | None,
+        seed: int,
+    ) -> None:
+        self._layers: dict[str | None, Settings] = {None: scenario, **groups}
+        self._population, self._seed = population, seed
+        self._draws: dict[tuple[str | None, str], list[Draw]] = defaultdict(list)
+        for draw in draws:
+            self._draws[draw.group, draw.keys[0]].append(draw)
+        self._written = {(g, key): Settings.written(self._layers[g])[key] for g, key in self._draws}
+        self._merged: dict[tuple[object, ...], Any] = {}
+        for group in self._layers:
+            for key in SECTIONS:
+                with _blamed_on(_place(group, key)):
+                    self._merged[key, group, ()] = _merge(key, self._as_written(group, key))
+
+    def baseline(self) -> Device:
+        """A client that is in no group, draws nothing and has no row."""
+        values = {each.attribute or k: self._merged[k, None, ()] for k, each in SECTIONS.items()}
+        return Device(0, None, **values)
+
+    def varied(self, key: str) -> set[tuple[str, ...]]:
+        """The keys below this one that are drawn, or stand in the population."""
+        rows = self._population.rows if self._population else ()
+        named = {keys for row in rows for keys, _ in row.cells.get(key, ())}
+        named.update(draw.keys for draws in self._draws.values() for draw in draws)
+        return {keys[1:] for keys in named if keys[0] == key}
+
+    def device(self, client: int, group: str | None) -> Device:
+        values, layer = {}, group if group in self._layers else None
+        for key, section in SECTIONS.items():
+            value = self._value(client, layer, key)
+            if section.each:
+                with _blamed_on(_place(layer, key), f"for client {client}, "):
+                    value = section.each(value, self._seed, client)
+            values[section.attribute or key] = value
+        return Device(client, group, **values)
+
+    def blame(self, device: Device, key: str, error: ValueError) -> BadKey:
+        """For a fault in a device's merged value: the last layer that had a part in it."""
+        below = getattr(error, "key", "")
+        if self._population and key in (row := self._population.rows[device.client]).cells:
+            return BadKey("population", self._population.fault(row, f"{below or key}: {error}"))
+        group = device.group if getattr(self._layers.get(device.group), key, None) else None
+        drawn = (None, key) in self._draws or (group, key) in self._draws
+        return BadKey(
+            _place(group, below or key), f"for client {device.client}, " * drawn + str(error)
+        )
+
+    def _value(self, client: int, group: str | None, key: str) -> Any:
+        cells = self._population.rows[client].cells.get(key, ()) if self._population else ()
+        if (None, key) in self._draws or (group, key) in self._draws:
+            layers = [self._drawn(client, name, key) for name in dict.fromkeys((None, group))]
+            return self._with_row(client, group, key, layers)
+        if (key, group, cells) not in self._merged:
+            layers = self._as_written(group, key)
+            self._merged[key, group, cells] = self._with_row(client, group, key, layers)
+        return self._merged[key, group, cells]
+
+    def _as_written(self, group: str | None, key: str) -> list[Any]:
+        return [getattr(self._layers[name], key, None) for name in dict.fromkeys((None, group))]
+
+    def _drawn(self, client: int, group: str | None, key: str) -> Any:
+        if (group, key) not in self._draws:
+            return getattr(self._layers[group], key, None)
+        written = {key: self._written[group, key]}
+        for draw in self._draws[group, key]:
+            written = with_value(written, draw.keys, draw.value_for(self._seed, client))
+        advice = " Or narrow the distribution, with its min and max."
+        with _blamed_on(_place(group, key), f"in the draw of client {client}, ", advice):
+            return _adapter(type(self._layers[group]), key).validate_python(written[key])
+
+    def _with_row(self, client: int, group: str | None, key: str, layers: list[Any]) -> Any:
+        population = self._population
+        if not population or key not in population.rows[client].cells:
+            with _blamed_on(_place(group, key), f"for client {client}, "):
+                return _merge(key, layers)
+        try:
+            with _blamed_on(key), paths_found_by(population.file.parent.joinpath):
+                own = _adapter(Overrides, key).validate_python(population.written(client, key))
+                return _merge(key, [*layers, own])
+        except BadKey as error:
+            cause = population.fault(population.rows[client], f"{error.key}: {error}")
+            raise BadKey("population", cause) from None
+
+
+def _merge(key: str, layers: Sequence[Any]) -> Any:
+    return SECTIONS[key].merge([layer for layer in layers if layer is not None])
+
+
+def _place(group: str | None, key: str) -> str:
+    return key if group is None else f"groups.{group}.{key}"
+
+
+@cache
+def _adapter(model: type[Settings], key: str) -> TypeAdapter[Any]:
+    return TypeAdapter(model.model_fields[key].rebuild_annotation())
+
+
+@contextmanager
+def _blamed_on(key: str, before: str = "", after: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        below, cause = getattr(error, "key", ""), str(error)
+        if isinstance(error, ValidationError):
+            problem, cause = error.errors()[0], explain(error)[0]
+            if problem["loc"] or isinstance(problem.get("ctx", {}).get("error"), BadKey):
+                below, cause = cause.split(": ", 1)
+        raise BadKey(f"{key}.{below}" if below else key, before + cause + after) from None
