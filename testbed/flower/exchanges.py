@@ -41,6 +41,8 @@ class Request:
     reply: Message | None = None
     left_out: bool = False
     """The link or the deadline cost it its reply, so it has an error of our own in its place."""
+    merged: bool = False
+    """Its update has arrived inside the mean that answers another request."""
 
 
 class Backend(ABC):
@@ -147,10 +149,19 @@ class Exchanges:
         self._settle(request, reply)
         self._dispatch([request.client])
 
-    def dropped(self, request: Request, cause: str) -> None:
+    def merged(self, request: Request, into: Request) -> None:
+        """An app that pulls each message's reply still gets one, which is an error."""
+        request.left_out = request.merged = True
+        cause = f"its update is in the mean that node {into.stub.metadata.dst_node_id} has sent"
+        error = Error(ErrorCode.REPLY_MESSAGE_UNAVAILABLE, cause)
+        self._failures.succeeded(request.kind)
+        self._settle(request, Message(error, reply_to=request.stub))
+        self._dispatch([request.client])
+
+    def dropped(self, request: Request, cause: str, timed_out: bool = False) -> None:
         """The link has lost a part of the request or of its reply for good."""
         request.left_out = True
-        self._miss(request, cause, ErrorCode.REPLY_MESSAGE_UNAVAILABLE)
+        self._miss(request, cause, ErrorCode.REPLY_MESSAGE_UNAVAILABLE, timed_out)
         self._dispatch([request.client])
 
     def lose(self, lost: ClientLost) -> None:
@@ -258,7 +269,7 @@ class Exchanges:
         request.reply, request.content = reply, None
         self._queues[request.client].remove(request)
         del self.open[int(request.envelope.message_id)]
-        metrics = metrics_of(reply) if reply.has_content() else None
+        metrics = metrics_of(reply) if reply.has_content() or request.merged else None
         self.rounds.settled(request.client, request.kind, request.envelope.round, metrics)
         if request.number:
             self._release(request.number)

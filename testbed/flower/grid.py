@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from flwr.app import ArrayRecord, Message, RecordDict
 from flwr.common import MessageTypeLegacy
@@ -32,12 +32,18 @@ class LinkGrid(Grid):
         self, exchanges: Exchanges, round_timeout: float | None, weighting: ArrivalWeighting | None
     ) -> None:
         self.quorum = Quorum(exchanges)
+        self.checks: list[Callable[[object | None], None]] = []
         self._exchanges = exchanges
         self._rounds = exchanges.rounds
         self._round_timeout = round_timeout
         self._weighting = weighting
         self._run = Run.create_empty(RUN_ID)
         self._pushed: dict[str, Request] = {}
+
+    def will_train(self, strategy: object | None) -> None:
+        """Lets each of `checks` refuse the strategy. None stands for an app without one."""
+        for check in self.checks:
+            check(strategy)
 
     def set_run(self, run: Run) -> None:
         self._run = run
@@ -117,6 +123,8 @@ class LinkGrid(Grid):
             if messages and not self._rounds.announced:
                 self._rounds.saw_model(_model_in(messages[0]))
                 self._rounds.sending(bool(training), group_of(training or messages))
+                if training:
+                    self.will_train(None)
             return self._exchanges.send(messages, min(limits, default=math.inf))
 
 

@@ -73,6 +73,8 @@ def _in_one_exchange(
         results, failures = [], []
         for (proxy, _), request in zip(instructions, grid.exchange(messages, None), strict=True):
             assert request.reply
+            if request.merged:
+                continue
             if request.reply.has_error():
                 failures.append(ValueError(request.reply.error.reason))
             else:

@@ -11,6 +11,7 @@ from flwr.app import ConfigRecord, Message, MetricRecord
 WEIGHT = "num-examples"
 MOST_NUMBERS = 100
 _LEGACY_WEIGHT = "num_examples"
+WEIGHTS = (WEIGHT, _LEGACY_WEIGHT)
 _LEGACY_RECORDS = ("fitres.metrics", "evaluateres.metrics")
 
 

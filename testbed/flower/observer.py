@@ -17,9 +17,9 @@ from testbed.flower.private import recorddict_compat
 from testbed.flower.rounds import Rounds
 
 
-def observe(rounds: Rounds) -> None:
+def observe(rounds: Rounds, will_train: Callable[[object], None] = lambda strategy: None) -> None:
     """Holds for the rest of the process, and for classes that the app defines later."""
-    hooks = _StrategyHooks(rounds)
+    hooks = _StrategyHooks(rounds, will_train)
     add_hooks(
         Strategy,
         at_every_level={"start"},  # An override may pass an `evaluate_fn` of its own to `super()`.
@@ -45,8 +45,8 @@ def _round_in(call: Call) -> object:
 
 
 class _StrategyHooks:
-    def __init__(self, rounds: Rounds) -> None:
-        self._rounds = rounds
+    def __init__(self, rounds: Rounds, will_train: Callable[[object], None]) -> None:
+        self._rounds, self._will_train = rounds, will_train
 
     def start(self, call: Call) -> Any:
         call.replace("evaluate_fn", self._reporting)
@@ -71,6 +71,7 @@ class _StrategyHooks:
 
     def configure_train(self, call: Call) -> Any:
         self._rounds.saw_model(call.first(ArrayRecord))
+        self._will_train(call.args[0])
         self._rounds.begin(_round_in(call))
         return call()
 
@@ -97,6 +98,7 @@ class _StrategyHooks:
 
     def configure_fit(self, call: Call) -> Any:
         self._saw(call.first(Parameters))
+        self._will_train(call.args[0])
         self._rounds.begin(_round_in(call))
         instructions = call()
         self._rounds.sampled(len(instructions or ()))

@@ -11,9 +11,11 @@ from testbed.apps.common.errors import AppInputError
 from testbed.core import app_log
 from testbed.core.errors import InputError
 from testbed.core.events import Event
+from testbed.core.events.edges import EdgeLost
 from testbed.core.events.learning import AppFinished, AppOrder, NoTraining, Proceed
 from testbed.core.events.run import ClientBack, ClientLost, ModelSaved, ModelSaving
 from testbed.flower import legacy, model, private
+from testbed.flower.averaging import AveragingCheck
 from testbed.flower.driver import ServerDriver
 from testbed.flower.exchanges import Backend, Exchanges
 from testbed.flower.grid import LinkGrid
@@ -30,17 +32,21 @@ class Server:
     """A process can have only one, as it hooks into Flower's classes."""
 
     def __init__(self, order: AppOrder, driver: ServerDriver, backend: Backend) -> None:
-        self._order, self._driver = order, driver
+        self._order, self._driver, self._backend = order, driver, backend
         self._rounds = Rounds(driver, backend.round_metrics, order.faults)
         self.exchanges = Exchanges(backend, self._rounds, order.topology.clients)
         weighted = MessageSettings.model_validate(order.messages).weighting == "arrival"
         weighting = ArrivalWeighting(driver.report) if weighted else None
         self._grid = LinkGrid(self.exchanges, order.round_timeout, weighting)
+        if any(edge.messages is not None for edge in order.edges.values()):
+            what = "each edge sends only the mean of its clients' updates"
+            fix = "Write `aggregate: store` under `edge` to pass each one on."
+            self._grid.checks.append(AveragingCheck(self._rounds, what, fix))
         self.completed = self._saved = False
         self._saving = threading.Lock()
         assume_identity(order.node)
         # Before the import, which may bind Flower's functions to names of the app's own.
-        observe(self._rounds)
+        observe(self._rounds, self._grid.will_train)
         app_log.listener = self._rounds
         legacy.adapt(self._grid)
         private.replace("sample_nodes", self._grid.quorum.sample_nodes)
@@ -56,6 +62,9 @@ class Server:
                 self.exchanges.lose(event)
             case ClientBack(client):
                 self.exchanges.regain(client)
+            case EdgeLost(edge):
+                with self._driver.lock:
+                    self._backend.forget(edge)
             case NoTraining():
                 self._rounds.clients_train = False
 

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
+from testbed.core.events.edges import EdgeOrder
 from testbed.core.plugins import Choice
 from testbed.core.settings import BadKey, Settings
 from testbed.core.units import Seconds, format_seconds
 from testbed.link.settings import Cell, ClientLink, Link, resolve
 from testbed.message.settings import CodecSettings, MessageSettings, NoiseSettings
 from testbed.scenario.faults import Faults
-from testbed.scenario.transports import ALL_TRANSPORTS, TransportField
+from testbed.scenario.transports import ALL_TRANSPORTS, IdealTransport, TransportField
 from testbed.transport.base import Transport
 
 if TYPE_CHECKING:
@@ -100,6 +101,10 @@ class EdgeNode:
     def faults(self) -> Faults:
         return self.settings.faults or Faults()
 
+    def order(self) -> EdgeOrder:
+        messages = self.messages.written() if self.messages else None
+        return EdgeOrder(self.group, self.settings.rounds, self.settings.timeout, messages)
+
     def plugins(self) -> list[Choice[Any]]:
         return [self.transport, *(self.messages.plugins() if self.messages else ())]
 
@@ -126,6 +131,7 @@ def _place(scenario: "Scenario", node: int, name: str, edge: Edge, clients: list
         raise BadKey("", "its group has no clients. Give it some, or remove the edge.")
     if scenario.uses_stock_flower:
         raise BadKey("", "transport flower is stock Flower, which has none. Use transport tcp.")
+    _check_ideal(scenario, edge)
     backhaul, transport, messages = edge.backhaul, scenario.transport, None
     if edge.aggregate is not False and not _suits_a_backhaul(transport):
         transport = ALL_TRANSPORTS.choose("fountain")
@@ -140,6 +146,16 @@ def _place(scenario: "Scenario", node: int, name: str, edge: Edge, clients: list
     cell = scenario.groups[name].cell or scenario.cell
     transport = backhaul.transport or transport
     return EdgeNode(node, name, tuple(clients), edge, link, cell, transport, messages)
+
+
+def _check_ideal(scenario: "Scenario", edge: Edge) -> None:
+    ideal, own = scenario.uses_ideal_transport, edge.backhaul.transport
+    if ideal and edge.aggregate is False:
+        cause = "transport ideal has no packets to forward."
+        raise BadKey("aggregate", f"{cause} Write aggregate: store, or use transport fountain.")
+    if own and (own.plugin is IdealTransport) != ideal:
+        cause = "ideal runs on every hop or on none."
+        raise BadKey("backhaul.transport", f"{cause} Remove this key, or change the scenario's.")
 
 
 def _check_averaging(scenario: "Scenario", edge: Edge) -> None:

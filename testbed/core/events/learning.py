@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from testbed.core.events import Event
+from testbed.core.events.edges import EdgeOrder
 from testbed.core.nodes import Direction
 from testbed.core.topology import Topology
 
@@ -27,6 +28,10 @@ class AppOrder(Event, frozen=True):
     node_config: dict[str, bool | int | float | str] = msgspec.field(default_factory=dict)
     faults: bool = True
     """Whether any client is to crash, restart or join late."""
+    edges: dict[int, EdgeOrder] = msgspec.field(default_factory=dict)
+    """By node. Of the server and of the edges, whose orders are otherwise the server's."""
+    starts: int = 0
+    """How often the node has been started before."""
 
 
 class NoTraining(Event, frozen=True):

@@ -10,13 +10,13 @@ from testbed.core.events.learning import AppOrder
 from testbed.core.events.run import Ready, Stop
 from testbed.driver.real.app import AppDriver
 from testbed.driver.real.port import Port
-from testbed.flower.backend import LinkBackend
+from testbed.flower.edges.backend import open_backend
 from testbed.flower.server import Server
 
 
 def main(order: AppOrder, fds: list[int], control: Channel) -> None:
     port, driver = Port(fds[0]), AppDriver(control)
-    backend = LinkBackend(order, driver, port)
+    backend = open_backend(order, driver, port)
     server = Server(order, driver, backend)
 
     def listen() -> None:
