@@ -1,0 +1,1 @@
+"""The virtual clock beside the real one, and beside other simulators."""
