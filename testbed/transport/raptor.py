@@ -50,8 +50,11 @@ class Layout:
     def blocks(self) -> int:
         return -(-self._before_end // BLOCK_SYMBOLS) + bool(self._end)
 
+    def start(self, block: int) -> int:
+        return min(block * BLOCK_SYMBOLS, self._before_end) * self.symbol
+
     def span(self, block: int) -> tuple[int, int]:
-        start = min(block * BLOCK_SYMBOLS, self._before_end) * self.symbol
+        start = self.start(block)
         return start, min(start + self.symbols(block) * self.symbol, self.size)
 
     def symbols(self, block: int) -> int:
@@ -159,11 +162,12 @@ class Encoder:
         self.layout = Layout.fitting(len(body), max_payload, ends_short)
         self.body, self._code = body, code
         self._shared, self._shared_size, self._own = shared, shared_size, object()
+        self._counts = [self.layout.symbols(block) for block in range(self.layout.blocks)]
         self._made = [0] * self.layout.blocks
 
     def symbols(self, block: int, most: int, planned: int) -> list[bytes]:
         """From 1 to `most` payloads, the first of about `planned`."""
-        made, count = self._made[block], self.layout.symbols(block)
+        made, count = self._made[block], self._counts[block]
         if made < count:
             payloads = self._source(block, made, min(most, count - made))
         else:
@@ -181,7 +185,7 @@ class Encoder:
 
     def _source(self, block: int, first: int, count: int) -> list[bytes]:
         size, pack = self.layout.symbol, SYMBOL_HEADER.pack
-        start = self.layout.span(block)[0] + first * size
+        start = self.layout.start(block) + first * size
         data = self.body.read(start, start + count * size).ljust(count * size, b"\0")
         return [pack(block, first + n) + data[n * size : (n + 1) * size] for n in range(count)]
 
@@ -228,10 +232,8 @@ class Decoder:
         """The symbols that each block lacks, from the first open one to the last seen."""
         assert self._layout
         blocks = range(self.first_open, min(self._last_seen + 1, self.first_open + most))
-        lacking = (self._layout.symbols(block) - len(self._open.get(block, ())) for block in blocks)
-        return [
-            0 if b in self._decoded else max(n, 1) for b, n in zip(blocks, lacking, strict=True)
-        ]
+        symbols, held = self._layout.symbols, self._open.get
+        return [0 if b in self._decoded else max(symbols(b) - len(held(b, ())), 1) for b in blocks]
 
     def _learn_layout(self, symbol: int) -> Layout:
         if symbol < min(self._size, _SMALLEST_FULL_SYMBOL) or symbol % _ALIGNMENT:

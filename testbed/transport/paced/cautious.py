@@ -92,8 +92,9 @@ class CautiousController(CongestionController):
         return self._log.slots_through(sequence) - self._log.slots_through(sequence - 1)
 
     def _learn(self, ack: AckSample, now: float) -> None:
-        if self._ack is None or not self._is_outage(ack.since(self._ack)):
-            self._count_losses(ack)
+        interval = ack.since(self._ack) if self._ack else None
+        if interval is None or not self._is_outage(interval):
+            self._count_losses(ack, interval)
         delay, slots = ack.report.queued / 1e6, self._size_of_timed_packet(ack)
         was_known, self._ack = self.phase is Phase.STEER, ack
         if slots:

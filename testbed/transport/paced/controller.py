@@ -63,7 +63,7 @@ class CongestionController:
 
     @property
     def interval(self) -> float:
-        return self.feedback.interval(self.rate, self.round_trip)
+        return self.feedback.interval(self._rates.rate, self._rates.round_trip)
 
     @property
     def answer_time(self) -> float:
@@ -78,7 +78,7 @@ class CongestionController:
 
     @property
     def _in_flight(self) -> float:
-        return self._sent - self._period.answered
+        return self._log.slots - self._period.slots_before - self._period.answered
 
     def resume(self, now: float, trust: float) -> None:
         """Sending starts again. Others may have come since, so the old rate holds only briefly.
@@ -111,7 +111,7 @@ class CongestionController:
     def repeats(self, now: float) -> int:
         """The reports to ask for after the last packet. A silence may be their loss."""
         overdue = (now - self._period.heard_at) / self.answer_time - p.OVERDUE_ANSWERS
-        extra = min(max(int(p.EXTRA_REPEATS * overdue), 0), p.MAX_EXTRA_REPEATS)
+        extra = min(int(p.EXTRA_REPEATS * overdue), p.MAX_EXTRA_REPEATS) if overdue > 0 else 0
         return self.feedback.repeats + extra
 
     def pause_until(self) -> float:
@@ -130,15 +130,15 @@ class CongestionController:
         return self._in_flight > period.window + gain * period.answered or self._is_silent(now)
 
     def _is_silent(self, now: float) -> bool:
-        patience = max(p.SILENCE_ANSWERS * self.answer_time, p.SILENCE_SECONDS)
-        return now - self._period.heard_at > patience
+        quiet = now - self._period.heard_at
+        return quiet > p.SILENCE_SECONDS and quiet > p.SILENCE_ANSWERS * self.answer_time
 
     def pace(self, now: float) -> float:
         """Slots a second."""
         period, pace = self._period, self.rate
         if self.state is State.PROBE:
             cycle = max(self.answer_time, p.MIN_CYCLE)
-            pace += self.rate * min(self._step / cycle, 1)
+            pace += pace * min(self._step / cycle, 1)
         if self.is_unanswered(now):
             # Ever slower, down to a trickle that finds the end of a burst of loss or an outage.
             quiet = now - period.heard_at + self.round_trip
@@ -173,11 +173,12 @@ class CongestionController:
         return max(newest, log.last_within(sent_at + waited, slots + waited * self.rate))
 
     def _learn(self, ack: AckSample, now: float) -> None:
-        was_cut_off = self._ack is not None and self._is_outage(ack.since(self._ack))
+        interval = ack.since(self._ack) if self._ack else None
+        was_cut_off = interval is not None and self._is_outage(interval)
         if was_cut_off:
             self._rates.restart()
         else:
-            self._count_losses(ack)
+            self._count_losses(ack, interval)
         self._ack, period = ack, self._period
         if ack.sent_at < period.since:
             return
@@ -228,10 +229,10 @@ class CongestionController:
         is_long = interval.sending_seconds > p.OUTAGE_SECONDS
         return is_long and expected > p.OUTAGE_FACTOR * (interval.arrived + interval.gaps)
 
-    def _count_losses(self, ack: AckSample) -> None:
+    def _count_losses(self, ack: AckSample, interval: SampleInterval | None) -> None:
         queue = max(ack.queue, self._ack.queue if self._ack else 0)
-        if self._ack:
-            sent, arrived, gaps, *_ = ack.since(self._ack)
+        if interval:
+            sent, arrived, gaps = interval[:3]
         elif ack.sequence < p.MAX_FIRST_COUNT:
             sent, arrived, gaps = ack.sequence + 1, ack.report.arrivals, ack.report.gaps
         else:
@@ -251,9 +252,10 @@ class CongestionController:
     def _go_on_probing(self, ack: AckSample, now: float) -> None:
         losses, delays = self.losses, self.delays
         delays.set_thresholds(self.rate)
-        if losses.recent.arrived > p.CLEAR_ARRIVALS and losses.excess() < p.CLEAR_DEVIATIONS:
+        excess = losses.excess() if losses.recent.arrived > p.OVERFLOW_ARRIVALS else 0
+        if losses.recent.arrived > p.CLEAR_ARRIVALS and excess < p.CLEAR_DEVIATIONS:
             self._goodput_before_cuts = 0.0
-        if losses.recent.arrived > p.OVERFLOW_ARRIVALS and losses.excess() > p.OVERFLOW_DEVIATIONS:
+        if excess > p.OVERFLOW_DEVIATIONS:
             self._meet_excess_loss(ack, now)
         elif delays.lasting > delays.high:
             self._start_draining(now)

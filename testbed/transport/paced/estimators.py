@@ -1,7 +1,7 @@
 """What a sender learns of a path from the peer's reports: queue, loss, feedback and rate."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from testbed.transport.paced import parameters as p
 from testbed.transport.paced.samples import AckSample, SampleInterval, SampleWindow
@@ -66,16 +66,17 @@ class LossCounts:
     sent: float = 0.0
     arrived: float = 0.0
     gaps: float = 0.0
+    loss: float = field(init=False)  # Stored, since each turn of a lane reads it several times.
+
+    def __post_init__(self) -> None:
+        self.add(0, 0, 0)
 
     def add(self, sent: float, arrived: float, gaps: float) -> None:
         kept = math.exp(-arrived / self.memory)
         self.sent = self.sent * kept + sent
         self.arrived = self.arrived * kept + arrived
         self.gaps = self.gaps * kept + gaps
-
-    @property
-    def loss(self) -> float:
-        return min(max(1 - self.arrived / self.sent, 0), p.MAX_LOSS) if self.sent else 0.0
+        self.loss = min(max(1 - self.arrived / self.sent, 0), p.MAX_LOSS) if self.sent else 0.0
 
     @property
     def burstiness(self) -> float:
@@ -152,24 +153,20 @@ class FeedbackEstimator:
     def __init__(self) -> None:
         self.latest: Report | None = None
         self._heard_at = -math.inf
+        self._asked, self._interval = (0.0, 0.0, 0.0), 0.0
         self._counts = LossCounts(p.REPORT_MEMORY, sent=1, arrived=p.FIRST_REPORT_SHARE)
-
-    @property
-    def loss(self) -> float:
-        return self._counts.loss
-
-    @property
-    def repeats(self) -> int:
-        """How often a report must be sent for one to come through."""
-        return math.ceil(math.log(p.SILENCE_CHANCE) / math.log(max(self.loss, p.SILENCE_CHANCE)))
+        self._update()
 
     def interval(self, rate: float, round_trip: float) -> float:
         """A few milliseconds between reports, or more on a slow or long path."""
         if self.latest is None:
             return p.FIRST_INTERVAL
-        by_rate = max(min(p.REPORT_SLOTS / rate, p.MAX_INTERVAL), p.MIN_REPORT_SLOTS / rate)
-        wanted = max(p.MIN_INTERVAL, by_rate, round_trip / p.REPORTS_A_ROUND_TRIP)
-        return wanted * max(1 - self.loss, p.MIN_INTERVAL_SHARE)
+        asked = rate, round_trip, self.loss
+        if asked != self._asked:  # It changes with a report, and is read for each packet.
+            by_rate = max(min(p.REPORT_SLOTS / rate, p.MAX_INTERVAL), p.MIN_REPORT_SLOTS / rate)
+            wanted = max(p.MIN_INTERVAL, by_rate, round_trip / p.REPORTS_A_ROUND_TRIP)
+            self._asked, self._interval = asked, wanted * max(1 - self.loss, p.MIN_INTERVAL_SHARE)
+        return self._interval
 
     def is_stale(self, report: Report, now: float) -> bool:
         if self.latest is None or now - self._heard_at > p.STAMP_LIFETIME:
@@ -184,7 +181,14 @@ class FeedbackEstimator:
         written = ahead(report.serial, self.latest.serial if self.latest else 0)
         if 0 < written < p.MAX_REPORT_GAP:
             self._counts.add(written, 1, 0)
+            self._update()
         self.latest, self._heard_at = report, now
+
+    def _update(self) -> None:
+        self.loss = self._counts.loss
+        # How often a report must be sent for one to come through.
+        tries = math.log(p.SILENCE_CHANCE) / math.log(max(self.loss, p.SILENCE_CHANCE))
+        self.repeats = math.ceil(tries)
 
 
 class RateEstimator:
@@ -244,7 +248,7 @@ class RateEstimator:
         if not busy:
             self._raise(sample)
         elif sample.arriving_seconds > p.MIN_SAMPLE_SECONDS and sample.slots > p.MIN_SAMPLE_SLOTS:
-            self._follow(sample, ack.since(recent[-2]).arriving_seconds, span)
+            self._follow(sample, ack.seconds_after(recent[-2]), span)
 
     def _raise(self, sample: SampleInterval) -> None:
         """With no queue, the link can do at least what it was given."""

@@ -130,13 +130,10 @@ class Lane:
         self.controllers[self._leader].resume(now, p.TRUST)
         return [wire.delay_probe(now)] * p.DELAY_PROBES
 
-    def _open_flows(self) -> list[_Flow]:
-        return list(islice(self._flows.values(), OPEN_FLOWS))
-
     def _next_flow(self, now: float) -> _Flow | None:
         """The first that owes something. One that only a silent recipient lacks lets others by."""
         stalled = None
-        for flow in self._open_flows():
+        for flow in islice(self._flows.values(), OPEN_FLOWS):
             if self._elect(flow, now):
                 if not self._flags or not self.controllers[self._leader].is_unanswered(now):
                     return flow
@@ -166,7 +163,7 @@ class Lane:
     def _probe_tail(self, now: float) -> list[bytes]:
         """Nothing is owed, but the last packets or all reports about them may have been lost."""
         self.wake_at = NEVER
-        for flow in self._open_flows():
+        for flow in islice(self._flows.values(), OPEN_FLOWS):
             sender = flow.sender
             self.wake_at = min(self.wake_at, sender.wake_at())
             if sender.probes:

@@ -108,7 +108,10 @@ class ReceptionStats:
         if self._reported:
             self._least = self._most = queued
             self._reported = False
-        self._least, self._most = min(self._least, queued), max(self._most, queued)
+        elif queued < self._least:
+            self._least = queued
+        elif queued > self._most:
+            self._most = queued
 
     def report(self, kind: int, message: int, done: bool, now: float, read_until: float) -> Report:
         self._serial += 1

@@ -4,7 +4,6 @@ from array import array
 from bisect import bisect_right
 from collections import deque
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import NamedTuple
 
 from testbed.transport.paced.wire import Report, ahead
@@ -22,9 +21,12 @@ class SendLog:
         self._slots = array("d")
 
     def record(self, count: int, slots_each: float, now: float) -> None:
-        self._times.extend(array("d", [now]) * count)
-        self._slots.extend(accumulate([slots_each] * (count - 1), initial=self.slots + slots_each))
-        self.slots = self._slots[-1]
+        slots = self.slots
+        for _ in range(count):
+            slots += slots_each
+            self._times.append(now)
+            self._slots.append(slots)
+        self.slots = slots
         self.next += count
         if len(self._times) > 2 * _KEPT:
             del self._times[:_KEPT], self._slots[:_KEPT]
@@ -69,22 +71,26 @@ class AckSample(NamedTuple):
     def since(self, earlier: "AckSample") -> SampleInterval:
         now, then = self.report, earlier.report
         return SampleInterval(
-            sent=self.sequence - earlier.sequence,
-            arrived=ahead(now.arrivals, then.arrivals),
-            gaps=ahead(now.gaps, then.gaps),
-            slots=self.slots - earlier.slots,
-            sending_seconds=self.sent_at - earlier.sent_at,
-            arriving_seconds=ahead(now.stamp - now.held, then.stamp - then.held) / 1e6,
-            eased_seconds=ahead(now.eased, then.eased) / 1e6,
+            self.sequence - earlier.sequence,
+            ahead(now.arrivals, then.arrivals),
+            ahead(now.gaps, then.gaps),
+            self.slots - earlier.slots,
+            self.sent_at - earlier.sent_at,
+            self.seconds_after(earlier),
+            ahead(now.eased, then.eased) / 1e6,
         )
+
+    def seconds_after(self, earlier: "AckSample") -> float:
+        """Between their arrivals."""
+        now, then = self.report, earlier.report
+        return ahead(now.stamp - now.held, then.stamp - then.held) / 1e6
 
 
 class SampleWindow(deque[AckSample]):
     def slide(self, ack: AckSample, seconds: float, packets: int) -> SampleInterval:
         """The shortest interval up to `ack` that spans that much, or else all that there is."""
         while len(self) > 1:
-            shorter = ack.since(self[1])
-            if shorter.arriving_seconds < seconds or shorter.sent < packets:
+            if ack.sequence - self[1].sequence < packets or ack.seconds_after(self[1]) < seconds:
                 break
             self.popleft()
         self.append(ack)

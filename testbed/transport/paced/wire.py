@@ -89,9 +89,9 @@ def delay_probe(now: float) -> bytes:
 
 def wrap(head: bytes, first: int, stamp: int, payloads: Iterable[bytes]) -> list[bytes]:
     """Data packets with rising sequence numbers."""
-    pack = _NUMBERED.pack
+    pack, pack_crc = _NUMBERED.pack, _CRC.pack
     return [
-        seal(pack(head, sequence & WRAP, stamp) + payload)
+        (content := pack(head, sequence & WRAP, stamp) + payload) + pack_crc(crc32(content))
         for sequence, payload in enumerate(payloads, first)
     ]
 
