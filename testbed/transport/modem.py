@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from testbed.core.delivery import MAX_TRAILER_BYTES, Delivery, Send, read_trailer
+from testbed.core.delivery import MAX_TRAILER_BYTES, Delivery, Measured, Send, Timing, read_trailer
 from testbed.core.errors import RunError
 from testbed.core.events.transport import Arrived, SendEnded
 from testbed.transport.base import NEVER, Transport
@@ -63,6 +63,8 @@ class Modem:
         self._peers: dict[int, _Peer] = {}
         self._echoes: dict[int, int] = {}
         self._begun_at: dict[tuple[int, int], float] = {}
+        self._last_sent: dict[int, Timing] = {}
+        """For each peer. One that is unconfirmed has not ended."""
 
     def send(self, send: Send, now: float) -> None:
         message = send.message
@@ -76,6 +78,8 @@ class Modem:
             self.cancel(message, now)  # It answers a parent that has restarted since.
         open_send = self.open_sends.setdefault(message, _OpenSend(number))
         open_send.unconfirmed.update(send.own_pieces)
+        for peer in send.own_pieces:
+            self._last_sent[peer] = Timing(message, send.size_for(peer), now, NEVER)
         if send.ttl is not None:
             open_send.deadline = now + send.ttl
             heapq.heappush(self._deadlines, (open_send.deadline, message))
@@ -106,7 +110,10 @@ class Modem:
             begun_at = self._begun_at.pop((sender, number))
             if self._accept(sender, number):
                 message, deadline = number % _MESSAGES, self._deadline_of(body, sender, begun_at)
-                delivery = Delivery(message, sender, arrived=arrived, deadline=deadline)
+                measured = self._measure(sender, Timing(message, len(body), begun_at, now))
+                delivery = Delivery(
+                    message, sender, arrived=arrived, deadline=deadline, measured=measured
+                )
                 self.deliveries.append((delivery, body))
                 link, cpu = station.topology.link(sender, station.node), self._cpu_for(sender)
                 whole = arrived is None
@@ -119,6 +126,15 @@ class Modem:
     def details(self) -> dict[str, int | float | str]:
         drops = {f"dropped_{reason}": count for reason, count in self.station.drops.items()}
         return {**drops, **self.transport.details()}
+
+    def _measure(self, peer: int, received: Timing) -> Measured:
+        sent, rest = self._last_sent.get(peer), received.size - self.station.max_datagram
+        if sent and sent.ended == NEVER:  # The peer has gone on, so its confirmation is only late.
+            sent = replace(sent, ended=max(received.began, sent.began))
+        # The first packet, too, took time before it came.
+        seconds = received.seconds * received.size / rest if 2 * rest > received.size else 0.0
+        received = replace(received, began=received.ended - seconds)
+        return Measured(received, sent, self.transport.estimate(peer))
 
     def _next_deadline(self) -> float:
         while self._deadlines:
@@ -157,6 +173,8 @@ class Modem:
         if not open_send or open_send.number != number or recipient not in open_send.unconfirmed:
             return
         open_send.unconfirmed.remove(recipient)
+        if (last := self._last_sent[recipient]).message == message:
+            self._last_sent[recipient] = replace(last, ended=now, whole=outcome == "delivered")
         if not open_send.unconfirmed:
             del self.open_sends[message]
         link = self.station.topology.link(self.station.node, recipient)

@@ -222,8 +222,7 @@ class ModemLoop:
             got, body = modem.deliveries.popleft()
             if not self._app_is_gone:
                 assert isinstance(body.memory, SharedMemory)
-                estimate = modem.transport.estimate(got.sender)
-                header = got.message, got.sender, got.arrived, got.deadline, estimate
+                header = got.message, got.sender, got.arrived, got.deadline, got.measured
                 self._for_app.append((header, body.memory, len(body)))
                 self._serve_app(EVENT_WRITE)
 

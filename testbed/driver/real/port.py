@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 
 from testbed.core.channel import ChannelClosed
-from testbed.core.delivery import MAX_MESSAGE_BYTES, Buffer, Delivery, Estimate, Send
+from testbed.core.delivery import MAX_MESSAGE_BYTES, Buffer, Delivery, Measured, Send
 from testbed.core.errors import InputError, RunError
 from testbed.transport.spool import Memory
 from testbed.transport.station import Ranges
@@ -29,7 +29,7 @@ _STAMP = struct.Struct("<dd")
 # An app and its modem read one clock, so a deadline can pass between them.
 SendHeader = tuple[int, float | None, list[int], list[int]]
 """The message, its deadline, its recipients, and where the shared part and each own part end."""
-DeliveryHeader = tuple[int, int, Ranges | None, float, Estimate]
+DeliveryHeader = tuple[int, int, Ranges | None, float, Measured]
 """The message, its sender, the ranges that arrived, its deadline, and the path to the sender."""
 
 
@@ -111,7 +111,6 @@ class Port:
         self.fileno, self.close = self._modem.fileno, self._modem.close
         self._readable = select.poll()
         self._readable.register(descriptor, select.POLLIN)
-        self._estimates: dict[int, Estimate] = {}
 
     def send(self, send: Send) -> None:
         """Returns once the bytes are copied."""
@@ -136,13 +135,9 @@ class Port:
         """The next message, or None if none comes within `timeout` seconds."""
         if not self._readable.poll(None if timeout is None else min(max(timeout, 0), 2e6) * 1000):
             return None
-        (message, sender, arrived, deadline, estimate), body, _ = self._modem.receive()
-        self._estimates[sender] = estimate
-        return Delivery(message, sender, arrived=arrived, deadline=deadline).with_body(body)
-
-    def estimate(self, peer: int) -> Estimate:
-        """The path to a peer, as the transport knew it when that peer's last message came."""
-        return self._estimates.get(peer, Estimate())
+        (message, sender, arrived, deadline, measured), body, _ = self._modem.receive()
+        delivery = Delivery(message, sender, arrived=arrived, deadline=deadline, measured=measured)
+        return delivery.with_body(body)
 
 
 def read_send(header: SendHeader, body: memoryview, now: float) -> Send:

@@ -8,14 +8,14 @@ import heapq
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from typing import Literal
 
 import numpy as np
 
-from testbed.core.delivery import Delivery, Send
+from testbed.core.delivery import Delivery, Estimate, Measured, Send, Timing
 from testbed.core.events import Event
 from testbed.core.events.link import Counts, LinkCounters, LinkMeasured
 from testbed.core.events.transport import Arrived, ModemAccount, SendEnded
@@ -38,6 +38,11 @@ class _Transfer:
     deadline: float
     left: float
     """Bytes of the message."""
+    began: float
+
+    def timing(self, began: float, ended: float, whole: bool = True) -> Timing:
+        size = self.send.size_for(self.link.ends.destination)
+        return Timing(self.send.message, size, began, ended, whole)
 
 
 class _FluidLink:
@@ -51,6 +56,7 @@ class _FluidLink:
         self.byte_rate: float | None = None
         """Until its medium's next event. None while it follows its trace."""
         self.done_at = NEVER
+        self.last_sent: Timing | None = None
 
     def carried(self, seconds: float) -> float:
         """The bytes that the phase's trace can have carried by then."""
@@ -104,7 +110,7 @@ class IdealNetwork(SimulatedNetwork):
         deadline = NEVER if send.ttl is None else self.now + send.ttl
         for recipient in () if node in self._crashed else send.own_pieces:
             link = self._link(node, recipient)
-            transfer = _Transfer(send, link, deadline, send.size_for(recipient))
+            transfer = _Transfer(send, link, deadline, send.size_for(recipient), self.now)
             self._enqueue(transfer)
             self._open.setdefault((node, send.message), {})[transfer] = None
         self._at(deadline, partial(self._expire, node, send.message))
@@ -276,11 +282,25 @@ class IdealNetwork(SimulatedNetwork):
                 transfer.left = send.size_for(recipient)
                 self._enqueue(transfer)
             return
-        own = send.own[recipient]
-        delivery = Delivery(send.message, sender, send.shared, own, deadline=transfer.deadline)
+        own, measured = send.own[recipient], self._measure(transfer)
+        delivery = Delivery(
+            send.message, sender, send.shared, own, None, transfer.deadline, measured
+        )
         self.deliveries.append((recipient, delivery))
         self.events.append(Arrived(send.message, node, direction, self.now, True, 0.0))
         self._end(transfer, "delivered")
+
+    def _measure(self, arrived: _Transfer) -> Measured:
+        """What a transport with packets would find: its confirmation takes the way back."""
+        link = arrived.link
+        received = arrived.timing(min(arrived.began + link.phase.delay, self.now), self.now)
+        back = self._links.get((link.ends.destination, link.ends.source))
+        if not back or not (sent := back.last_sent):
+            return Measured(received)
+        loss, sending = back.phase.loss, sent.seconds - back.phase.delay
+        rate = 8 * sent.size / sending / (1 - loss) if sending > 0 and loss < 1 else None
+        confirmed = replace(sent, ended=sent.ended + link.phase.delay * sent.whole)
+        return Measured(received, confirmed, Estimate(rate if sent.whole else None, loss))
 
     def _expire(self, node: int, message: int) -> None:
         for transfer in list(self._open.get((node, message), ())):
@@ -302,6 +322,8 @@ class IdealNetwork(SimulatedNetwork):
         transfers = self._open.get((sender, message), {})
         if transfer in transfers:
             del transfers[transfer]
+            whole = outcome == "delivered"
+            transfer.link.last_sent = transfer.timing(transfer.began, self.now, whole)
             if not transfers:
                 del self._open[sender, message]
             self.events.append(SendEnded(message, node, direction, self.now, outcome, 0.0))

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import cache
 
-from testbed.core.delivery import Estimate, Send
+from testbed.core.delivery import Send
 from testbed.core.events import Event
 from testbed.core.events.link import LinkCounters
 from testbed.core.events.transport import ModemAccount
@@ -86,10 +86,6 @@ class ModemNetwork(SimulatedNetwork):
         for key in self._keys_of(node):
             self.modems[key].cancel(message, self.now)
             self.serve(key)
-
-    def estimate(self, node: int, peer: int) -> Estimate:
-        transport = self.nodes.get(self._key_toward(node, peer))
-        return transport.estimate(peer) if transport else Estimate()
 
     def start_clock(self) -> None:
         self.air.start_clock(self.now)

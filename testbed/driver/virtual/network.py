@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from testbed.core.delivery import Delivery, Estimate, Send
+from testbed.core.delivery import Delivery, Send
 from testbed.core.events import Event
 from testbed.core.events.link import LinkCounters
 from testbed.core.events.transport import Arrived, SendEnded
@@ -33,10 +33,6 @@ class SimulatedNetwork(ABC):
                 self.now = self.now if end == NEVER else max(self.now, end)
                 return
             self.step(at)
-
-    def estimate(self, node: int, peer: int) -> Estimate:
-        """What a node's transport has measured of its path to a peer."""
-        return Estimate()
 
     @abstractmethod
     def send(self, node: int, send: Send) -> None:

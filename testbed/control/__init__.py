@@ -1,0 +1,1 @@
+"""What the server knows of its clients, and the policies that act on it."""
