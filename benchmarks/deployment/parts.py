@@ -47,10 +47,11 @@ def soak(folder: Path) -> Iterator[Result]:
         ("rounds finished", SOAK_ROUNDS, result.rounds),
         ("restarts", SOAK_ROUNDS // long_run.RESTART_EVERY, result.restarts),
         ("updates missed", 0, len(result.missed)),
-        ("rounds with a base out of step", 0, result.rounds_out_of_step),
         ("most descriptors gained by a process", 0, descriptors),
     ):
         yield Result(check, str(measured), str(wanted), measured == wanted)
+    error, most = max(result.errors[SOAK_ROUNDS // 2 :]), long_run.MOST_ERROR
+    yield Result("late downlink error, in rounds", f"{error:.1f}", f"< {most}", error < most)
     megabytes = max(each.megabytes for each in growth)
     is_flat = megabytes < FLAT_MEGABYTES
     yield Result("most MB gained by a process", f"{megabytes:.1f}", f"< {FLAT_MEGABYTES}", is_flat)

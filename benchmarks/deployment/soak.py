@@ -9,13 +9,14 @@ import psutil
 
 from benchmarks.deployment.systems import APP
 from testbed.core.events import Event
-from testbed.core.events.learning import ClientWorked, ReplyMissed, RoundEnded, RoundStarting
+from testbed.core.events.learning import ReplyMissed, RoundEnded, RoundStarting
 from testbed.core.events.run import ClientBack
 from testbed.experiment.run import execute
 from testbed.scenario import Draft
 
 CLIENTS = 6
 RESTART_EVERY = 20
+MOST_ERROR = 3
 
 
 class Usage(NamedTuple):
@@ -33,12 +34,9 @@ class Soak:
         self.restarts = 0
         self.missed: list[ReplyMissed] = []
         self.usage: dict[str, list[Usage]] = defaultdict(list)
-        self.checksums: dict[int, set[float]] = defaultdict(set)
-
-    @property
-    def rounds_out_of_step(self) -> int:
-        """Those in which the clients that evaluated had decoded different models."""
-        return sum(len(checksums) > 1 for checksums in self.checksums.values())
+        self.errors: list[float] = []
+        """Of each round: how far the worst client's decoded model was from the server's,
+        in units of that round's change. It would grow if a reference drifted."""
 
     def growth(self) -> dict[str, Usage]:
         """For each process, the median of its last three weighings less that of its first three."""
@@ -57,8 +55,6 @@ class Soak:
                 self.restarts += 1
             case ReplyMissed():
                 self.missed.append(event)
-            case ClientWorked(metrics={"checksum": checksum}):
-                self.checksums[event.round].add(checksum)
             case RoundStarting(round) if round % RESTART_EVERY == RESTART_EVERY // 2:
                 self._weigh()
 
@@ -70,8 +66,16 @@ class Soak:
             self.usage[name].append(Usage((memory.rss - memory.shared) / 1e6, process.num_fds()))
 
 
+def _worst_error(samples: Path, round_number: int) -> float:
+    before, model = (np.load(samples / f"{n}.npy") for n in (round_number - 1, round_number))
+    decoded = np.stack([np.load(path) for path in samples.glob(f"{round_number}-*")])
+    return float(np.linalg.norm(decoded - model, axis=1).max() / np.linalg.norm(model - before))
+
+
 def soak(rounds: int, folder: Path) -> Soak:
     restarts = list(range(RESTART_EVERY, rounds + 1, RESTART_EVERY))
+    samples = folder.with_name(f"{folder.name}-samples")
+    samples.mkdir(parents=True)
     scenario = {
         "app": str(APP),
         "config": {
@@ -79,6 +83,7 @@ def soak(rounds: int, folder: Path) -> Soak:
             "fraction-train": 0.5,
             "fraction-evaluate": 0.5,
             "bytes": 80_000,
+            "samples": str(samples),
         },
         "clients": CLIENTS,
         "rounds": rounds,
@@ -90,4 +95,5 @@ def soak(rounds: int, folder: Path) -> Soak:
     }
     listener = Soak()
     listener.status = execute(Draft(scenario, "soak", folder).resolve(), folder, [listener]).status
+    listener.errors = [_worst_error(samples, n + 1) for n in range(listener.rounds)]
     return listener

@@ -7,7 +7,6 @@ import json
 import math
 import sys
 import time
-import zlib
 from pathlib import Path
 from typing import Any, cast
 
@@ -65,10 +64,18 @@ def hold(config: Any, partition: int, server_round: int) -> None:
         time.sleep(600)
 
 
+def keep_sample(config: Any, name: str, weights: Any) -> None:
+    """So that what a client decoded can be set beside the server's model."""
+    if config["samples"]:
+        np.save(Path(config["samples"], name), weights.ravel()[::10])
+
+
 def note(config: Any, server_round: int, model: ArrayRecord | list[Any]) -> None:
     """The time, and after the last round the model."""
     with Path(config["notes"], "rounds").open("a") as file:
         print(time.monotonic(), file=file)
+    if isinstance(model, ArrayRecord) and config["samples"]:
+        keep_sample(config, str(server_round), model["0"].numpy())
     if server_round == config["num-server-rounds"] and isinstance(model, ArrayRecord):
         Path(config["notes"], "final.part").write_bytes(model["0"].data)
         Path(config["notes"], "final.part").rename(Path(config["notes"], "final.npy"))
@@ -90,7 +97,9 @@ def train(message: Message, context: Context) -> Message:
 @client.evaluate()
 def evaluate(message: Message, context: Context) -> Message:
     weights = message.content.array_records["arrays"]["0"].numpy()
-    metrics = MetricRecord({"num-examples": 1, "checksum": zlib.crc32(weights)})
+    server_round = message.content.config_records["config"]["server-round"]
+    keep_sample(context.run_config, f"{server_round}-{context.node_id}", weights)
+    metrics = MetricRecord({"num-examples": 1})
     return Message(RecordDict({"metrics": metrics}), reply_to=message)
 
 
