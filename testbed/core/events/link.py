@@ -19,6 +19,8 @@ class AirOrder(Event, frozen=True):
     """Each node's resolved link to its parent, as written."""
     cells: dict[int, dict[str, Any]]
     pcap_folder: str | None
+    radios: dict[int, dict[str, Any]] = msgspec.field(default_factory=dict)
+    """Each client's resolved radio, as written."""
 
 
 class AirReady(Event, frozen=True):
@@ -40,6 +42,27 @@ class SetRouter(Event, frozen=True):
     up: bool
 
 
+class RadioOrder(Event, frozen=True):
+    """From a server to the air: what a base station decides."""
+
+
+class ClientsAsked(RadioOrder, frozen=True):
+    """An exchange begins. `fdma` splits the band among its clients, and a multicast suits them."""
+
+    clients: list[int]
+    busy: list[int]
+    """Those that have not yet answered an earlier exchange."""
+
+
+class RadioAssigned(RadioOrder, frozen=True):
+    """Each value holds until it is changed, and None undoes it."""
+
+    shares: dict[int, float | None]
+    """By client: of the band, or of a plain cell's rate, in both directions."""
+    powers: dict[int, float | None]
+    """By client: the most that it sends with, in watts."""
+
+
 class ReadCounters(Event, frozen=True):
     """The air answers with LinkCounters."""
 
@@ -53,6 +76,14 @@ class Counts(msgspec.Struct, frozen=True):
     """`wire_bytes` without the packets that overflowed a queue, and so never used the link."""
 
 
+class AirTime(msgspec.Struct, frozen=True):
+    """By node: how long its radio has sent and received, and the energy that it has radiated."""
+
+    uplink_seconds: list[float]
+    downlink_seconds: list[float]
+    radiated_joules: list[float]
+
+
 class LinkCounters(Event, frozen=True):
     """Totals over the clients' links since the air started."""
 
@@ -62,6 +93,8 @@ class LinkCounters(Event, frozen=True):
     client_uplinks: list[Counts]
     client_downlinks: list[Counts]
     """By node. Any nodes between the clients and the server follow the clients."""
+    air_time: AirTime | None = None
+    """None without `radio`."""
 
 
 class LinkMeasured(Event, frozen=True):
