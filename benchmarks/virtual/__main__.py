@@ -1,7 +1,11 @@
 """The virtual clock's accuracy and speed."""
 
 from benchmarks.command import run_parts
+from benchmarks.virtual import speed
+from benchmarks.virtual.clocks import clocks
 from benchmarks.virtual.packets import packets
 
+PARTS = [clocks, packets, speed.flower, speed.digits, speed.population, speed.large]
+
 if __name__ == "__main__":
-    run_parts("virtual", [packets], (46, 60, 16))
+    run_parts("virtual", PARTS, (46, 60, 12))

@@ -116,8 +116,8 @@ class ModemNetwork(SimulatedNetwork):
                 if node in self._crashed:
                     continue
                 self.start(node, self._topology.backhaul_between(node, source))
-            nodes[key].receive_all(datagrams, source, now, came)
-            due.add(key)
+            if not nodes[key].receive_all(datagrams, source, now, came):
+                due.add(key)
         for key in due | self._woken():
             self.serve(key)
         self._paused_until = now + self._pause
