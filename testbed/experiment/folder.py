@@ -25,6 +25,8 @@ _FILES = (
     "transfers.csv",
     "clients.csv",
     "population.csv",
+    "backhaul.csv",
+    "edges.csv",
     "details.json",
     "sweep.csv",
     "sweep.json",

@@ -3,9 +3,12 @@
 import json
 import os
 import socket
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from testbed.core.events.learning import AppOrder
 from testbed.core.events.link import AirOrder
@@ -15,6 +18,7 @@ from testbed.experiment.folder import MODEL_FILE
 from testbed.experiment.processes import Process, Processes
 from testbed.runtime.base import AIR, Host
 from testbed.scenario import Scenario
+from testbed.scenario.edge import edge_orders, faults_by_node
 from testbed.scenario.faults import Faults
 
 
@@ -42,7 +46,8 @@ class Launcher:
         self._hosts = hosts
         self._processes = processes
         self._folder = folder
-        self._has_faults = any(device.faults != Faults() for device in scenario.devices())
+        self._has_faults = any(each != Faults() for each in faults_by_node(scenario).values())
+        self._starts: Counter[int] = Counter()
         self._networks: dict[int, int] = {}
         self._app_ends: dict[int, socket.socket] = {}
 
@@ -83,7 +88,12 @@ class Launcher:
     def start(self, node: int) -> Node:
         app = self._processes.spawn(node, "app", self._app_entry(node))
         modem = self._processes.spawn(node, "modem", self._modem_entry(), self._networks[node])
-        order = ModemOrder(node, self._scenario.topology, self._scenario.transport.written())
+        scenario, starts = self._scenario, self._starts[node]
+        backhauls = {edge.node: edge.transport.written() for edge in scenario.edges}
+        # A client answers each request under its number, so it needs no connection of its own.
+        connection = starts if node in scenario.topology.edges else 0
+        transport = scenario.transport.written()
+        order = ModemOrder(node, scenario.topology, transport, backhauls, connection)
         app_end, modem_end = socket.socketpair()
         with modem_end:
             modem.tell(order, [modem_end.fileno()])
@@ -92,6 +102,7 @@ class Launcher:
         if node in self._app_ends:
             self._app_ends[node].close()
         self._app_ends[node] = app_end
+        self._starts[node] += 1
         return Node(app, modem)
 
     def close(self) -> None:
@@ -105,11 +116,15 @@ class Launcher:
         return "testbed.driver.real.stock.modem:main" if stock else "testbed.driver.real.modem:main"
 
     def _app_entry(self, node: int) -> str:
+        if node in self._scenario.topology.edges:
+            return "testbed.driver.real.edge:main"
         stock = ".stock" if self._scenario.uses_stock_flower else ""
         return f"testbed.driver.real{stock}.{'server' if node == SERVER else 'client'}:main"
 
     def _app_order(self, node: int) -> AppOrder:
         scenario = self._scenario
+        if node in scenario.topology.edges:
+            return replace(self._app_order(SERVER), node=node, starts=self._starts[node])
         return AppOrder(
             node=node,
             topology=scenario.topology,
@@ -123,4 +138,5 @@ class Launcher:
             model_file=str(self._folder / MODEL_FILE),
             node_config={} if node == SERVER else scenario.devices()[node].node_config,
             faults=self._has_faults,
+            edges=edge_orders(scenario) if node == SERVER else {},
         )

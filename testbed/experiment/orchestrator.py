@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from testbed.core.errors import shortage_behind
 from testbed.core.events import Event
@@ -18,22 +18,22 @@ from testbed.core.events.learning import (
     RoundEnded,
     RoundStarting,
 )
-from testbed.core.events.link import AirReady, LinkCounters, ReadCounters, StartClock
+from testbed.core.events.link import AirReady, LinkCounters, ReadCounters, SetRouter, StartClock
 from testbed.core.events.run import (
-    ClientBack,
-    ClientLost,
     Failed,
     ModelSaved,
     ModelSaving,
     Ready,
     Stop,
 )
-from testbed.core.nodes import SERVER, name_of
+from testbed.core.nodes import SERVER
+from testbed.core.outages import Outages
 from testbed.experiment.nodes import Launcher, Node
 from testbed.experiment.processes import HOST_GONE, Process, Processes, describe_exit
 from testbed.runtime.child import describe_failure
 from testbed.runtime.protocol import Exited
 from testbed.scenario import Scenario
+from testbed.scenario.edge import faults_by_node
 
 _POLL_SECONDS = 0.1
 _COUNTER_SECONDS = 0.5
@@ -73,6 +73,8 @@ class Orchestrator:
         self._air: Process | None = None
         self._emulator: str | None = None
         self._nodes: dict[int, Node] = {}
+        self._faults, self._outages = faults_by_node(scenario), Outages(scenario.topology)
+        self._routers_up = set(scenario.topology.routers)
         self._dying: list[Process] = []
         self._from_server: deque[Event] = deque()
         self._counters_owed = 0
@@ -96,16 +98,18 @@ class Orchestrator:
 
     def run(self) -> None:
         """Starts the nodes, and returns when the ServerApp has."""
-        late = [device for device in self._scenario.devices() if device.faults.join > 1]
+        late = {node: faults.join for node, faults in self._faults.items() if faults.join > 1}
         for node in self._scenario.topology.nodes:
             if not self._processes.has_host(node):
                 cause = describe_exit(HOST_GONE)
-                raise RunFailed(Failed(f"The {name_of(node)} did not start: {cause}."))
-            if all(node != device.client for device in late):
+                name = self._scenario.topology.name_of(node)
+                raise RunFailed(Failed(f"The {name} did not start: {cause}."))
+            if node not in late:
                 self._nodes[node] = self._launcher.start(node)
         self._wait_until_ready()
-        for device in late:
-            self._announce_loss(device.client, f"it joins in round {device.faults.join}")
+        for node, join in late.items():
+            self._switch_router(node, up=False)
+            self._announce_loss(node, f"it joins in round {join}")
         self._nodes[SERVER].app.tell(Proceed())
         while True:
             if not self._wait(lambda: bool(self._from_server), _COUNTER_SECONDS):
@@ -205,42 +209,55 @@ class Orchestrator:
                 self._lose(app.node, "it hung past the deadline")
 
     def _apply_faults(self, round_number: int) -> None:
-        """Also brings back each client that died without the scenario asking for it."""
+        """Also brings back each client or edge that died without the scenario asking for it."""
         starting = []
-        for device in self._scenario.devices():
-            present = device.faults.present_in(round_number)
+        for node, faults in self._faults.items():
+            present = faults.present_in(round_number)
             if not present:
-                self._lose(device.client, "it crashed, as its group's faults ask")
-            elif round_number in device.faults.restart:
-                self._lose(device.client, "it restarts, as its group's faults ask")
-            if present and device.client not in self._nodes:
-                starting.append(device.client)
+                self._lose(node, "it crashed, as its group's faults ask")
+            elif round_number in faults.restart:
+                self._lose(node, "it restarts, as its group's faults ask")
+            if present and node not in self._nodes and node not in self._routers_up:
+                starting.append(node)
         # The old modem must have let go of its port.
         self._wait(lambda: not any(process.alive for process in self._dying))
         self._dying.clear()
-        for client in filter(self._processes.has_host, starting):
-            self._nodes[client] = self._launcher.start(client)
+        for node in starting:
+            if not self._switch_router(node, up=True) and self._processes.has_host(node):
+                self._nodes[node] = self._launcher.start(node)
         self._wait_until_ready()
-        for client in starting:
-            if client in self._nodes:
-                self._announce(ClientBack(client))
+        for node in starting:
+            if node in self._nodes or node in self._routers_up:
+                self._announce(self._outages.regain(node))
 
-    def _lose(self, client: int, cause: str) -> None:
-        if node := self._nodes.pop(client, None):
-            for process in node.processes:
-                self._processes.kill(process)
-                self._dying.append(process)
-            self._announce_loss(client, cause)
+    def _switch_router(self, node: int, up: bool) -> bool:
+        """Returns whether the node is a router, and was not yet as it should be."""
+        if node not in self._scenario.topology.routers or up == (node in self._routers_up):
+            return False
+        self._routers_up ^= {node}
+        assert self._air
+        self._air.tell(SetRouter(node, up))
+        return True
 
-    def _announce_loss(self, client: int, cause: str) -> None:
-        back_in = self._scenario.devices()[client].faults.next_presence(self._round + 1)
-        self._announce(
-            ClientLost(client, cause, back_in if self._processes.has_host(client) else None)
-        )
+    def _lose(self, number: int, cause: str) -> None:
+        node = self._nodes.pop(number, None)
+        for process in node.processes if node else ():
+            self._processes.kill(process)
+            self._dying.append(process)
+        if node or self._switch_router(number, up=False):
+            self._announce_loss(number, cause)
 
-    def _announce(self, event: Event) -> None:
-        self._nodes[SERVER].app.tell(event)
-        self._publish(event)
+    def _announce_loss(self, node: int, cause: str) -> None:
+        back_in = self._faults[node].next_presence(self._round + 1)
+        can_start = node in self._scenario.topology.routers or self._processes.has_host(node)
+        self._announce(self._outages.lose(node, cause, back_in if can_start else None))
+
+    def _announce(self, events: Iterable[Event]) -> None:
+        for event in events:
+            for number in (self._outages.edge_to_tell(event), SERVER):
+                if number in self._nodes:
+                    self._nodes[number].app.tell(event)
+            self._publish(event)
 
     def _read_counters(self) -> None:
         if (air := self._air) and self._emulator:
@@ -258,7 +275,7 @@ class Orchestrator:
             return next(unready(), None) is None
 
         if not self._wait(all_ready, _SLOW_START_SECONDS):
-            name = name_of(next(unready()))
+            name = self._scenario.topology.name_of(next(unready()))
             text = f"The {name} is still loading the app. If it hangs, logs/{name}.log may say why."
             self._publish(Notice(self._round + 1, text))
             self._wait(all_ready)
@@ -308,8 +325,7 @@ class Orchestrator:
     def _on_exit(self, process: Process, cause: str) -> None:
         if self._finishing or self._app_finished or process in self._dying:
             return
-        is_client = self._scenario.topology.is_client(process.node)
-        if is_client and (process.ready or self.rounds_started):
+        if process.node in self._faults and (process.ready or self.rounds_started):
             self._lose(process.node, cause if process.role == "app" else f"its modem died: {cause}")
         elif not self._failure:
             self._failure = Failed(f"The {process.name} ended early: {cause}. See logs/.")

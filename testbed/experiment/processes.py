@@ -13,8 +13,8 @@ from typing import Literal
 
 from testbed.core.channel import Channel, ChannelClosed
 from testbed.core.events import Event
-from testbed.core.nodes import SERVER, name_of
-from testbed.runtime.base import AIR, Host
+from testbed.core.topology import Topology
+from testbed.runtime.base import Host
 from testbed.runtime.protocol import Exited, Kill, Spawn
 
 HOST_GONE = -1000
@@ -27,6 +27,7 @@ class Process:
     node: int
     role: Role
     channel: Channel
+    topology: Topology
     ready: bool = False
     alive: bool = True
     busy_until: float = math.inf
@@ -34,19 +35,19 @@ class Process:
 
     @property
     def name(self) -> str:
-        node = name_of(self.node)
+        node = self.topology.name_of(self.node)
         return {"air": "air", "modem": f"{node}-modem", "app": node}[self.role]
 
-    def niceness(self, clients: int) -> int:
+    def niceness(self) -> int:
         """The timing of the air and the modems is the measurement, so training yields to them.
 
-        The server's modem works for all clients, so theirs yield to it, however many they are.
+        The server's modem and an edge's work for many clients, so theirs yield to these.
         """
         # Three steps about halve a process's share of the CPU.
-        clients_modem = min(8 + max(round(3.5 * math.log2(clients / 16)), 0), 19)
+        clients_modem = min(8 + max(round(3.5 * math.log2(self.topology.clients / 16)), 0), 19)
         if self.role == "app":
             return clients_modem + 9
-        return 0 if self.node in (AIR, SERVER) else clients_modem
+        return clients_modem if self.topology.is_client(self.node) else 0
 
     def tell(self, event: Event, fds: Sequence[int] = ()) -> None:
         """A process that has died hears nothing; its death is reported apart."""
@@ -66,9 +67,9 @@ def describe_exit(status: int) -> str:
 
 
 class Processes:
-    def __init__(self, hosts: dict[int, Host], clients: int, folder: Path) -> None:
+    def __init__(self, hosts: dict[int, Host], topology: Topology, folder: Path) -> None:
         self._hosts = hosts
-        self._clients = clients
+        self._topology = topology
         self._folder = folder
         self._numbers = itertools.count()
         self._alive: dict[int, Process] = {}
@@ -83,8 +84,8 @@ class Processes:
     def spawn(self, node: int, role: Role, entry: str, network: int | None = None) -> Process:
         """The process waits for its order before it does anything."""
         near, far = Channel.pair()
-        process = Process(next(self._numbers), node, role, near)
-        work, niceness = str(self._folder / "work"), process.niceness(self._clients)
+        process = Process(next(self._numbers), node, role, near, self._topology)
+        work, niceness = str(self._folder / "work"), process.niceness()
         request = Spawn(process.number, process.name, entry, work, niceness)
         log_file = self._folder / "logs" / f"{process.name}.log"
         with closing(far), log_file.open("ab") as log, suppress(ChannelClosed):

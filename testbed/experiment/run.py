@@ -112,7 +112,7 @@ def _run(
         hosts = stack.enter_context(runtime.hosts(folder))
         inputs = provenance.inputs(scenario)  # Large files take long, so Ctrl-C must reach it.
         stack.enter_context(deferred_interrupts(stop))
-        processes = stack.enter_context(closing(Processes(hosts, scenario.clients, folder)))
+        processes = stack.enter_context(closing(Processes(hosts, scenario.topology, folder)))
         launcher = stack.enter_context(closing(Launcher(scenario, hosts, processes, folder)))
         orchestrator = Orchestrator(scenario, processes, launcher, publish, stop)
         stack.enter_context(watchdog(orchestrator.is_stuck, processes.disconnect))

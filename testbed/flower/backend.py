@@ -17,7 +17,7 @@ from testbed.message.settings import MessageSettings
 class LinkBackend(Backend):
     def __init__(self, order: AppOrder, driver: Driver, port: TransportPort) -> None:
         settings = MessageSettings.model_validate(order.messages)
-        self._endpoint = ServerEndpoint(settings, order.seed, driver.report)
+        self._endpoint = ServerEndpoint(settings, order.seed, driver.report, order.starts)
         self._node, self._driver, self._port = order.node, driver, port
 
     def send(self, requests: list[Request], contents: Mapping[int, RecordDict]) -> None:

@@ -72,11 +72,16 @@ class _Client:
 
 class ServerEndpoint(Endpoint):
     def __init__(
-        self, settings: MessageSettings, seed: int, report: Callable[[Event], None] | None = None
+        self,
+        settings: MessageSettings,
+        seed: int,
+        report: Callable[[Event], None] | None = None,
+        starts: int = 0,
     ) -> None:
+        """`starts` counts its node's earlier starts, whose versions the clients may still hold."""
         super().__init__(settings, report)
         self.references = ReferenceStore()
-        self._numbers, self._effects = count(1), Effects()
+        self._numbers, self._effects = count(1 + (starts << 32)), Effects()
         self._seed = derive_seed(seed, "codec") % 2**32
         self._router = Downlink(
             self._down,

@@ -1,7 +1,7 @@
 """The verdict on whether a run's figures came from the link and devices that were described."""
 
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 
 from testbed.core.events import Event
@@ -32,11 +32,16 @@ class Fidelity:
     """A sink. The air judges the link itself; this adds the clients and the modems."""
 
     def __init__(
-        self, limited: Container[int] = (), reliable: bool = True, virtual: bool = False
+        self,
+        limited: Container[int] = (),
+        reliable: bool = True,
+        virtual: bool = False,
+        name_of: Callable[[int], str] = name_of,
     ) -> None:
         """`limited` are the clients whose CPU time the scenario caps."""
         self._reliable = reliable
         self._virtual = virtual
+        self._name_of = name_of
         self._counters: LinkCounters | None = None
         self._limited = limited
         self._contention = Contention(limited)
@@ -81,9 +86,10 @@ class Fidelity:
 
     def _on_compute(self) -> Iterator[str]:
         if worst := self._worst_overrun:
+            name = self._name_of(worst.client)
             yield (
                 f"Training took longer than `compute` in {self._overruns.total()} of the replies "
-                f"of {_names(sorted(self._overruns))}. At worst, {name_of(worst.client)} took "
+                f"of {self._names(sorted(self._overruns))}. At worst, {name} took "
                 f"{worst.compute_seconds:.2f} s in round {worst.round}, "
                 f"{worst.overrun_seconds:.2f} s too long. Raise `compute`, or use fewer clients. "
                 f"{_OR_VIRTUAL}"
@@ -126,25 +132,31 @@ class Fidelity:
         if full := [modem for modem in modems if modem.socket_drops]:
             yield (
                 f"Full socket buffers dropped {sum(modem.socket_drops for modem in full)} packets "
-                f"at {_names([modem.node for modem in full])}, after they had crossed the link. "
+                f"at {self._names(m.node for m in full)}, after they had crossed the link. "
                 "Lower the rate, or raise net.core.rmem_max."
             )
         if stopped := [modem for modem in modems if modem.stalled_seconds]:
             longest = max(stopped, key=lambda modem: modem.stalled_seconds)
             yield (
-                f"The modem of {_names([modem.node for modem in stopped])} was stopped with work "
+                f"The modem of {self._names(m.node for m in stopped)} was stopped with work "
                 f"to do, for up to {longest.stalled_seconds:.2f} s. Run again on a machine that "
                 "is not suspended, swapping or being debugged."
             )
         if short := [modem for modem in modems if _is_short_of_cpu(modem, self._round_seconds)]:
             worst = max(short, key=lambda m: (m.cpu_seconds + m.starved_seconds) / m.active_seconds)
+            name = self._name_of(worst.node)
             yield (
-                f"The CPU set the pace at {_names([modem.node for modem in short])}: "
-                f"in {worst.active_seconds:.2f} s of transfers, the modem of {name_of(worst.node)} "
+                f"The CPU set the pace at {self._names(m.node for m in short)}: "
+                f"in {worst.active_seconds:.2f} s of transfers, the modem of {name} "
                 f"worked for {worst.cpu_seconds:.2f} s and waited for a CPU for "
                 f"{worst.starved_seconds:.2f} s. Lower the rate or the number of clients, add a "
                 f"`cell`, or stop other work on this machine. {_OR_VIRTUAL}"
             )
+
+    def _names(self, named: Iterable[int]) -> str:
+        nodes = list(named)
+        more = f" and {len(nodes) - _NAMES_SHOWN} more" if len(nodes) > _NAMES_SHOWN else ""
+        return ", ".join(map(self._name_of, nodes[:_NAMES_SHOWN])) + more
 
 
 def _is_overrun(work: ClientWorked) -> bool:
@@ -159,8 +171,3 @@ def _is_short_of_cpu(modem: ModemAccount, round_seconds: float) -> bool:
     return wanted > max(_FLAT_OUT * modem.active_seconds, _NOTICEABLE_SECONDS) or starved > max(
         tolerated * modem.active_seconds, _NOTICEABLE_SECONDS
     )
-
-
-def _names(nodes: list[int]) -> str:
-    more = f" and {len(nodes) - _NAMES_SHOWN} more" if len(nodes) > _NAMES_SHOWN else ""
-    return ", ".join(map(name_of, nodes[:_NAMES_SHOWN])) + more

@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from testbed.core.events.learning import MessageSent
-from testbed.core.nodes import DIRECTIONS, IP_UDP_BYTES
+from testbed.core.nodes import DIRECTIONS, IP_UDP_BYTES, SERVER, Direction
 from testbed.results.files import Row
 from testbed.results.spill_store import SpillStore
 from testbed.results.transfers import microseconds
@@ -19,9 +19,11 @@ UNKNOWN: Row = dict.fromkeys(("floor_seconds", "floor_gnb_packets", "floor_ue_pa
 
 
 class Floors:
+    """The packets are those of the clients' links. The time covers every hop."""
+
     def __init__(self, scenario: Scenario, folder: Path) -> None:
-        self._links = [device.link for device in scenario.devices()]
-        self._cell = scenario.cell
+        self._network, self._topology = scenario.network, scenario.topology
+        self._kinds = {edge.node: edge.settings.aggregate for edge in scenario.edges}
         self.store: SpillStore[list[MessageSent]] = SpillStore(folder, list)
 
     def add(self, sent: MessageSent) -> None:
@@ -29,23 +31,47 @@ class Floors:
 
     def of(self, number: int) -> Row:
         """Unknown if a link changes with time or passes nothing."""
+        topology, links = self._topology, self._network.links
         packets = dict.fromkeys(DIRECTIONS, 0.0)
-        bits = dict.fromkeys(DIRECTIONS, 0.0)
-        client_seconds: dict[int, float] = defaultdict(float)
+        shared_bits: dict[tuple[int, Direction], float] = defaultdict(float)
+        backhaul_seconds: dict[tuple[int, Direction], float] = defaultdict(float)
+        node_seconds: dict[int, float] = defaultdict(float)
         for sent in self.store.read(number):
-            link = self._links[sent.client]
-            path = getattr(link, sent.direction)
-            if path.schedule or path.trace or path.loss == 1:
+            node, way, parent = sent.client, sent.direction, topology.parents[sent.client]
+            relay = self._kinds.get(parent, True)
+            hops = [node] if relay is True else [node, parent]
+            paths = [getattr(links[hop], way) for hop in hops]
+            if any(path.schedule or path.trace or path.loss == 1 for path in paths):
                 return UNKNOWN
-            needed = math.ceil(sent.payload_bytes / (link.mtu - IP_UDP_BYTES))
-            offered_bits = 8 * (sent.payload_bytes + needed * IP_UDP_BYTES) / (1 - path.loss)
-            packets[sent.direction] += needed / (1 - path.loss)
-            bits[sent.direction] += offered_bits
-            client_seconds[sent.client] += offered_bits / path.rate + path.delay
-        shared = {way: self._cell.toward(way) for way in DIRECTIONS} if self._cell else {}
-        cell_seconds = [bits[way] / capacity.rate for way, capacity in shared.items() if capacity]
+            needed = math.ceil(sent.payload_bytes / (links[node].mtu - IP_UDP_BYTES))
+            bits = 8 * (sent.payload_bytes + needed * IP_UDP_BYTES)
+            tries = [1 / (1 - path.loss) for path in paths]
+            if relay is False:  # The first hop also carries what the second will lose.
+                tries[way == "downlink"] = math.prod(tries)
+            seconds = [bits * each / path.rate for each, path in zip(tries, paths, strict=True)]
+            node_seconds[node] += max(seconds) if relay is False else sum(seconds)
+            node_seconds[node] += sum(path.delay for path in paths)
+            if topology.is_client(node):
+                packets[way] += needed * tries[0]
+                shared_bits[parent, way] += bits * tries[0]
+            if relay is False or not topology.is_client(node):
+                backhaul_seconds[hops[-1], way] += seconds[-1]
+
+        # What each parent's clients need, each alone and all in their cell.
+        branches: dict[int, float] = defaultdict(float)
+        for node, own in node_seconds.items():
+            if topology.is_client(node):
+                branches[topology.parents[node]] = max(branches[topology.parents[node]], own)
+        for (parent, way), bits in shared_bits.items():
+            if capacity := self._network.cell(parent, way):
+                branches[parent] = max(branches[parent], bits / capacity.rate)
+        for parent in branches.keys() - {SERVER}:
+            if self._kinds[parent] is True:  # Its clients work between its download and its upload.
+                branches[parent] += node_seconds[parent]
         return {
-            "floor_seconds": microseconds(max([0.0, *client_seconds.values(), *cell_seconds])),
+            "floor_seconds": microseconds(
+                max([0.0, *branches.values(), *backhaul_seconds.values()])
+            ),
             "floor_gnb_packets": round(packets["downlink"], 1),
             "floor_ue_packets": round(packets["uplink"], 1),
         }

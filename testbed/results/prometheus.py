@@ -22,11 +22,13 @@ from prometheus_client.registry import Collector
 
 from testbed.core.errors import InputError
 from testbed.core.events import Event, Sink
+from testbed.core.events.edges import EdgeBack, EdgeLost, Forwarded
 from testbed.core.events.learning import InitialMetrics, MessageSent, RoundEnded, RoundStarting
 from testbed.core.events.link import Counts, LinkCounters
 from testbed.core.events.run import ClientBack, ClientLost, RunEnded, RunStarted
 from testbed.core.events.transport import Arrived
 from testbed.core.nodes import DIRECTIONS, Direction
+from testbed.results.edges import BackhaulSends, counts_of
 from testbed.scenario import Scenario
 
 _STATUSES = ("running", "completed", "failed", "interrupted")
@@ -59,6 +61,8 @@ class RunMetrics:
         self.status = "running"
         self._lock = threading.Lock()
         self._clients = range(scenario.topology.clients)
+        self._edges, self._backhaul_sends = scenario.topology.edges, BackhaulSends(scenario)
+        self._edges_down: set[int] = set()
         self._info = {
             "app": scenario.app.folder.name,
             "transport": scenario.transport.name,
@@ -85,6 +89,8 @@ class RunMetrics:
 
     def handle(self, event: Event) -> None:
         with self._lock:
+            if self._edges and self._handle_backhaul(event):
+                return
             match event:
                 case RunStarted():
                     self._info |= {"runtime": event.runtime, "emulator": event.emulator}
@@ -99,8 +105,7 @@ class RunMetrics:
                     self._updates_open = event.updates_open
                     self._app_metrics = event.metrics
                 case MessageSent():
-                    self._raw_bytes[event.direction, event.client] += event.raw_bytes
-                    self._payload_bytes[event.direction, event.client] += event.payload_bytes
+                    self._count(event)
                     self._time_transfer(event)
                 case Arrived():
                     self._time_transfer(event)
@@ -116,7 +121,42 @@ class RunMetrics:
     def collect(self) -> list[Metric]:
         with self._lock:
             histograms = [*self._round_times.collect(), *self._transfer_times.collect()]
-            return [*self._learning(), *self._messages(), *self._packets(), *histograms]
+            backhauls = self._backhauls() if self._edges else ()
+            return [*self._learning(), *self._messages(), *self._packets(), *backhauls, *histograms]
+
+    def _count(self, sent: MessageSent) -> None:
+        self._raw_bytes[sent.direction, sent.client] += sent.raw_bytes
+        self._payload_bytes[sent.direction, sent.client] += sent.payload_bytes
+
+    def _handle_backhaul(self, event: Event) -> bool:
+        """Returns whether the event says nothing of the clients' links."""
+        if sent := self._backhaul_sends.of(event):
+            self._count(sent)
+        match event:
+            case EdgeLost():
+                self._edges_down.add(event.edge)
+            case EdgeBack():
+                self._edges_down.discard(event.edge)
+            case Forwarded() if (event.message, event.client, "downlink") in self._half_known:
+                self._half_known[event.message, event.client, "downlink"] = event.at
+        return isinstance(event, MessageSent | Arrived) and event.client in self._edges
+
+    def _backhauls(self) -> Iterator[Metric]:
+        links = {(way, n): (way, edge) for way in DIRECTIONS for n, edge in enumerate(self._edges)}
+        for name, when, sizes in (
+            ("raw_bytes", "before", self._raw_bytes),
+            ("payload_bytes", "after", self._payload_bytes),
+        ):
+            values = {labels: sizes[link] for labels, link in links.items()}
+            meaning = f"Bytes of messages on each backhaul, {when} the codec."
+            yield self._family(f"backhaul_{name}_total", meaning, values, "direction", "edge")
+        counts = {labels: counts_of(self._link, edge, way) for labels, (way, edge) in links.items()}
+        for field, (name, meaning) in _LINK_COUNTERS.items():
+            values = {labels: getattr(each, field) for labels, each in counts.items()}
+            meaning += ", for each backhaul."
+            yield self._family(f"backhaul_{name}_total", meaning, values, "direction", "edge")
+        up = {(number,): edge not in self._edges_down for number, edge in enumerate(self._edges)}
+        yield self._family("edge_up", "1 for an edge that is up.", up, "edge")
 
     def _time_transfer(self, event: MessageSent | Arrived) -> None:
         """The two ends report in either order."""
@@ -172,7 +212,9 @@ class RunMetrics:
             each = {
                 (way, client): getattr(counts, field)
                 for way in DIRECTIONS
-                for client, counts in enumerate(getattr(self._link, f"client_{way}s"))
+                for client, counts in zip(
+                    self._clients, getattr(self._link, f"client_{way}s"), strict=False
+                )
             }
             meaning += ", for each client. A broadcast counts for all of them."
             yield self._family(f"client_{name}_total", meaning, each, "direction", "client")

@@ -17,6 +17,7 @@ import msgspec
 
 from testbed.core.errors import suggest
 from testbed.core.events import Event
+from testbed.core.events.edges import Forwarded
 from testbed.core.events.learning import (
     ClientWorked,
     InitialMetrics,
@@ -32,8 +33,9 @@ from testbed.core.events.learning import (
 from testbed.core.events.link import Counts, LinkCounters, StartClock
 from testbed.core.events.run import ClientBack, ClientLost, ModelSaved, RunEnded, RunStarted
 from testbed.core.events.transport import Arrived, ModemAccount, SendEnded
-from testbed.core.nodes import DIRECTIONS, Direction, name_of
+from testbed.core.nodes import DIRECTIONS, Direction
 from testbed.results import clients, floor, transfers
+from testbed.results.edges import EdgeTables, describe_topology
 from testbed.results.fidelity import Fidelity
 from testbed.results.files import FORMAT, GrowingTable, Row, metrics_to_json, write_json
 from testbed.results.records import Records
@@ -77,7 +79,8 @@ class Recorder:
         virtual = scenario.clock == "virtual"
         devices = scenario.devices()
         limited = {each.client for each in devices if each.resources and each.resources.cpus}
-        self._fidelity = Fidelity(limited, scenario.transport.plugin.reliable, virtual)
+        reliable = scenario.transport.plugin.reliable
+        self._fidelity = Fidelity(limited, reliable, virtual, scenario.topology.name_of)
         self._records = Records(scenario.messages)
         self._transfers = transfers.Transfers(folder)
         self._clients = clients.Clients([device.group for device in devices], folder, not virtual)
@@ -85,6 +88,8 @@ class Recorder:
         self._rounds: SpillStore[dict[str, Any]] = SpillStore(folder, dict)
         parts = (self._transfers, self._clients, self._floors)
         self._stores: list[SpillStore[Any]] = [self._rounds, *(part.store for part in parts)]
+        self._edges = EdgeTables(scenario, folder, self._floors.add) if scenario.edges else None
+        self._stores += [self._edges.store] if self._edges else []
         self._rounds_csv = GrowingTable(folder / "rounds.csv", ROUND_COLUMNS)
         self._transfers_csv = GrowingTable(folder / "transfers.csv", transfers.COLUMNS)
         self._clients_csv = GrowingTable(folder / "clients.csv", clients.COLUMNS)
@@ -110,6 +115,7 @@ class Recorder:
             "initial_metrics": {},
             "modems": {},
             "traces": summarize_traces(scenario),
+            **({"topology": describe_topology(scenario)} if scenario.edges else {}),
         }
         write_json(folder / "details.json", self._details)
         self._write_summary(RunEnded("interrupted"))
@@ -117,6 +123,8 @@ class Recorder:
     def handle(self, event: Event) -> None:
         self._fidelity.handle(event)
         self._records.handle(event)
+        if self._edges and self._edges.handle(event):
+            return
         match event:
             case MessageSent():
                 sizes = {"raw_bytes": event.raw_bytes, "payload_bytes": event.payload_bytes}
@@ -127,6 +135,8 @@ class Recorder:
                 self._append_transfers(self._transfers.add(event))
             case SendEnded() | Arrived() | MessageDecoded():
                 self._append_transfers(self._transfers.add(event))
+            case Forwarded():
+                self._transfers.forwarded(event)
             case ReplyMissed(unfinished=True):
                 self._clients.add(event)
                 self._transfers.leave_unfinished(event)
@@ -158,7 +168,7 @@ class Recorder:
             case Notice():
                 self._notices.append(f"Round {event.round}: {event.text}")
             case ModemAccount():
-                self._details["modems"][name_of(event.node)] = event
+                self._details["modems"][self._scenario.topology.name_of(event.node)] = event
             case ModelSaved():
                 self._model_sha256 = event.sha256
             case RunEnded():
@@ -208,6 +218,8 @@ class Recorder:
         self._append_transfers(self._transfers.take_decided())
         self._clients_csv.append(self._clients.rows(ended.round))
         self._rounds_csv.append([row])
+        if self._edges:
+            self._edges.write_round(ended.round, origin)
         for store in self._stores:
             store.spill()
 
@@ -239,6 +251,8 @@ class Recorder:
         self._transfers_csv.replace(self._renumbered(transfer_rows))
         self._rounds_csv.replace({**row, **self._floor_of(row["round"])} for row in self._rounds)
         self._clients_csv.replace(self._renumbered(self._all_client_rows()))
+        if self._edges:
+            self._edges.finish(origin, ended.status == "completed", self._renumbered)
         self._check_target()
         self._details |= self._records.details()
         if self._rounds_finished:
@@ -282,6 +296,7 @@ class Recorder:
             "metrics": metrics_to_json(self._metrics),
             "updates": dict(self._updates) | unfinished,
             **{direction: traffic(direction) for direction in DIRECTIONS},
+            **({"backhaul": self._edges.summary()} if self._edges else {}),
             "fidelity": self._fidelity.verdict(),
             "notices": list(dict.fromkeys(self._notices)),
             "model_sha256": self._model_sha256,

@@ -25,6 +25,8 @@ _NEEDED = {
     " updates_expected updates_delivered evaluations_expected evaluations_delivered"
     " floor_seconds floor_gnb_packets floor_ue_packets",
     "transfers": "round client direction kind outcome message start end",
+    "backhaul": "round edge direction kind outcome message start end",
+    "edges": "round edge group cause",
     "clients": "round client group cause",
 }
 _OTHER_NUMBERS = (

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from testbed.core.events.edges import Forwarded
 from testbed.core.events.learning import MessageDecoded, MessageSent, ReplyMissed
 from testbed.core.events.transport import Arrived, SendEnded
 from testbed.core.nodes import Direction
@@ -44,6 +45,8 @@ class Transfer:
     ended: SendEnded | None = None
     arrived: Arrived | None = None
     decoded: MessageDecoded | None = None
+    forwarded_at: float | None = None
+    """When a relay began it on the client's link."""
     cut_off: bool = False
     """Its client died, or the run broke off, while it was open."""
     unfinished: bool = False
@@ -78,6 +81,7 @@ class Transfer:
     def row(self, origin: float) -> Row:
         sent = self.sent
         assert sent
+        began = sent.at if self.forwarded_at is None else self.forwarded_at
         last = self.arrived or self.ended
         modems = [event for event in (self.ended, self.arrived) if event]
         decoding = self.decoded.codec_seconds if self.decoded else 0.0
@@ -88,12 +92,12 @@ class Transfer:
             "kind": sent.kind,
             "raw_bytes": sent.raw_bytes,
             "payload_bytes": sent.payload_bytes,
-            "seconds": microseconds(self.arrived.at - sent.at) if self.arrived else None,
+            "seconds": microseconds(self.arrived.at - began) if self.arrived else None,
             "codec_seconds": microseconds(sent.codec_seconds + decoding),
             "transport_cpu_seconds": microseconds(sum(event.cpu_seconds for event in modems)),
             "outcome": self.outcome,
             "message": sent.message,
-            "start": microseconds(sent.at - origin),
+            "start": microseconds(began - origin),
             "end": microseconds(last.at - origin) if last else None,
         }
 
@@ -115,6 +119,11 @@ class Transfers:
         transfer = self._unwritten.setdefault(key, Transfer())
         transfer.add(event)
         return self._hand_out([key]) if transfer.complete else []
+
+    def forwarded(self, event: Forwarded) -> None:
+        key: _Key = (event.message, event.client, "downlink")
+        written = self.store.edit(event.message).get(key)
+        (written or self._unwritten.setdefault(key, Transfer())).forwarded_at = event.at
 
     def take_decided(self) -> list[Transfer]:
         """Those not yet handed out whose outcome is known, though not every process has spoken."""

@@ -126,6 +126,18 @@ def place_edges(scenario: "Scenario") -> list[EdgeNode]:
     return edges
 
 
+def faults_by_node(scenario: "Scenario") -> dict[int, Faults]:
+    """Of the clients, and then of the edges."""
+    own = {device.client: device.faults for device in scenario.devices()}
+    return own | {edge.node: edge.faults for edge in scenario.edges}
+
+
+def edge_orders(scenario: "Scenario") -> dict[int, EdgeOrder]:
+    """Of the edges that have a process."""
+    edges = (edge for edge in scenario.edges if edge.settings.aggregate is not False)
+    return {edge.node: edge.order() for edge in edges}
+
+
 def _place(scenario: "Scenario", node: int, name: str, edge: Edge, clients: list[int]) -> EdgeNode:
     if not clients:
         raise BadKey("", "its group has no clients. Give it some, or remove the edge.")

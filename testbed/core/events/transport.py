@@ -17,6 +17,8 @@ class ModemOrder(Event, frozen=True):
     transport: dict[str, Any]
     backhauls: dict[int, dict[str, Any]] = msgspec.field(default_factory=dict)
     """By edge: the transport of its backhaul, where that is another."""
+    connection: int = 0
+    """How often the node has been started before."""
 
 
 class Arrived(Event, frozen=True):

@@ -49,7 +49,7 @@ def main(order: ModemOrder, fds: list[int], control: Channel) -> None:
     }
     gc.freeze()  # A full collection of all that the host imported would stall the pacing.
     linux.keep_freed_memory(_WORKING_BYTES)
-    loop = ModemLoop(*first, fds[0], control)
+    loop = ModemLoop(*first, fds[0], control, order.connection)
     for transport, network in others:
         loop.add(transport, network)
     loop.run(held)

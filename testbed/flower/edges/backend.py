@@ -10,6 +10,7 @@ from flwr.app import RecordDict
 from testbed.core.delivery import Delivery
 from testbed.core.events.edges import BACKHAUL_MESSAGES
 from testbed.core.events.learning import AppOrder, MessageDecoded
+from testbed.core.seeds import derive_seed
 from testbed.flower.backend import LinkBackend
 from testbed.flower.driver import Driver, TransportPort
 from testbed.flower.edges import bundles
@@ -45,9 +46,9 @@ class EdgeBackend(LinkBackend):
     """Sends an edge's clients their requests in bundles, and all others as LinkBackend does."""
 
     def __init__(self, order: AppOrder, driver: Driver, port: TransportPort) -> None:
-        self._edges = order.edges
+        self._edges, self._seed = order.edges, order.seed
         self._endpoints = {
-            edge: ServerEndpoint(MessageSettings.model_validate(each.messages), order.seed)
+            edge: self._new_endpoint(edge)
             for edge, each in order.edges.items()
             if each.messages is not None
         }
@@ -97,10 +98,14 @@ class EdgeBackend(LinkBackend):
     def forget(self, client: int) -> None:
         """Takes an edge, too, once its clients' requests are given up."""
         if client in self._endpoints:
-            settings = MessageSettings.model_validate(self._edges[client].messages)
-            self._endpoints[client] = ServerEndpoint(settings, 0)
+            self._endpoints[client] = self._new_endpoint(client)
         elif client not in self._edges and client not in self._edge_of:
             super().forget(client)
+
+    def _new_endpoint(self, edge: int) -> ServerEndpoint:
+        """With a seed of its own, or all edges' stochastic codecs would round alike."""
+        settings = MessageSettings.model_validate(self._edges[edge].messages)
+        return ServerEndpoint(settings, derive_seed(self._seed, "backhaul", edge))
 
     def _send_bundle(
         self, edge: int, requests: list[Request], contents: Mapping[int, RecordDict]

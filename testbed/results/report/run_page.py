@@ -20,6 +20,7 @@ from testbed.scenario.study import Target
 # More than this cannot be told apart. transfers.csv holds all.
 _MAX_CLIENTS, _MAX_ROUNDS, _MAX_TRANSFERS = 24, 10, 2000
 _CAME = ("delivered", "partial")
+_TRANSFERS_OF = {"client": "transfers", "edge": "backhaul"}
 _ROUND = Axis("Round", whole=True)
 
 
@@ -28,18 +29,21 @@ def _end(round: Row) -> float:
     return round["start"] + round["seconds"] + apart
 
 
-def timeline(run: StoredRun) -> Figure:
-    """Each client's download, compute and upload along the run's clock."""
+def timeline(run: StoredRun, lane: str = "client") -> Figure:
+    """Each client's download, compute and upload along the run's clock, or each edge's."""
     rounds = run.rounds[:_MAX_ROUNDS]
     round_ends = {row["round"]: _end(row) for row in rounds}
-    transfers = run.table("transfers", lambda row: row["round"] in round_ends)
+    transfers = run.table(_TRANSFERS_OF[lane], lambda row: row["round"] in round_ends)
+    transfers = [row | {"client": row[lane]} for row in transfers]
     taking_part = sorted({row["client"] for row in transfers})
     shown = set(taking_part[:_MAX_CLIENTS])
     transfers = [row for row in transfers if row["client"] in shown]
     drawn = transfers[:_MAX_TRANSFERS]
 
     unfinished = run.table("clients", lambda row: row.get("update") == "unfinished")
-    under_way = {(row["round"], row["client"]) for row in unfinished}
+    under_way = {(row["round"], row["client"]) for row in unfinished if lane == "client"}
+    edges = run.details.get("topology", {}).get("edges", ()) if lane == "edge" else ()
+    relays = {edge["edge"] for edge in edges if edge["aggregate"] is not True}
 
     def given_up(transfer: Row) -> float:
         """An asynchronous app waits beyond the round in which it asked."""
@@ -73,16 +77,20 @@ def timeline(run: StoredRun) -> Figure:
             notes={"round": int(row["round"]), "kind": row["kind"]},
         )
         for row in drawn
-        if row["direction"] == "downlink" and row["outcome"] in _CAME
+        if row["direction"] == "downlink"
+        and row["outcome"] in _CAME
+        and row["client"] not in relays
         for key in [(row["message"], row["client"])]
     ]
     series = [
         Series("download", spans("downlink"), kind="spans"),
-        Series("compute", computing, kind="spans"),
+        Series("compute" if lane == "client" else "at the edge", computing, kind="spans"),
         Series("upload", spans("uplink"), kind="spans"),
     ]
-    x, y = Axis("Time since round 1 began (s)"), Axis("Client", whole=True)
+    x, y = Axis("Time since round 1 began (s)"), Axis(lane.capitalize(), whole=True)
     caption = "For each client, from the top: download, compute (with the codec) and upload."
+    if lane == "edge":
+        caption = "For each edge, from the top: download, its wait for its clients, and upload."
     if any(row.get("scoring_seconds") for row in rounds):
         caption += " This clock runs on while the server scores the model."
     if len(drawn) < len(transfers):
@@ -90,8 +98,9 @@ def timeline(run: StoredRun) -> Figure:
     elif len(rounds) < len(run.rounds):
         caption += f" The first {len(rounds)} rounds are shown."
     if len(shown) < len(taking_part):
-        caption += f" The first {len(shown)} clients are shown."
-    return Figure("Timeline", Chart("timeline", x, y, series, "cut short"), caption)
+        caption += f" The first {len(shown)} {lane}s are shown."
+    title = "Timeline" if lane == "client" else "Backhaul timeline"
+    return Figure(title, Chart(title.lower().replace(" ", "-"), x, y, series, "cut short"), caption)
 
 
 def compose(run: StoredRun, target: Target | None) -> Page:
@@ -99,6 +108,9 @@ def compose(run: StoredRun, target: Target | None) -> Page:
     metric = captions.metric_worth_showing([run], target)
     settings = captions.settings_in_effect([run])
     rounds = [timeline(run), _round_time(run), _packets(run)] if run.rounds else []
+    backhaul = summary.get("backhaul")
+    if rounds and backhaul and backhaul["downlink"]["payload_bytes"]:
+        rounds.insert(1, timeline(run, "edge"))
     learning = list(learning_curves({run.labelled(""): [run]}, metric)) if metric else []
     return Page(
         title=f"{scenario['app']}: {wording.counted(scenario['clients'], 'client')}"
@@ -114,6 +126,7 @@ def compose(run: StoredRun, target: Target | None) -> Page:
             Section("Rounds", rounds, [], settings),
             Section("Missed rounds", tables=_missed(run)),
             Section("Traffic", tables=[_traffic(summary)]),
+            Section("Traffic on the backhauls", tables=[_traffic(backhaul)] if backhaul else []),
             Section("Records", tables=record_table(run)),
             Section("The link, as asked and as measured", tables=link_table(run)),
             Section("Traces", tables=trace_table([run])),

@@ -11,7 +11,6 @@ from docker.types import Mount
 
 from testbed.apps.common.files import data_folder
 from testbed.core.errors import InputError
-from testbed.core.nodes import SERVER
 from testbed.core.units import format_size
 from testbed.runtime.base import AIR
 from testbed.runtime.docker.engine import has_option
@@ -104,9 +103,12 @@ class Blueprint:
         if node == AIR:
             return arguments | {"network_mode": "none", "cpu_shares": self._air_shares}
         # A container's /proc/sys is read-only, so its modem cannot tune the kernel itself.
-        transport = self._scenario.transport
-        arguments["sysctls"] = dict(transport.plugin.sysctls(transport.options))
-        if node == SERVER:
+        arguments["sysctls"] = {
+            name: value
+            for transport in self._scenario.transports().values()
+            for name, value in transport.plugin.sysctls(transport.options).items()
+        }
+        if not self._scenario.topology.is_client(node):
             return arguments
         device = self._scenario.devices()[node]
         arguments["mounts"] += [

@@ -17,7 +17,7 @@ from docker.models.containers import Container
 
 from testbed.core.channel import Channel
 from testbed.core.errors import InputError, RunError
-from testbed.core.nodes import SERVER, name_of
+from testbed.core.nodes import SERVER
 from testbed.runtime.base import AIR, Host, Runtime
 from testbed.runtime.docker.cleanup import RUN_LABEL, tidy_run
 from testbed.runtime.docker.containers import Blueprint, check_limits
@@ -97,7 +97,7 @@ class Docker(Runtime):
         stack.callback(os.close, socket_folder)
 
         def start(node: int) -> Host:
-            name = "air" if node == AIR else name_of(node)
+            name = "air" if node == AIR else self.scenario.topology.name_of(node)
             arguments = blueprint.container(node, sockets / name)
             with socket.socket(socket.AF_UNIX) as listener:
                 # A socket's path holds 107 bytes, and TMPDIR may be longer.
