@@ -37,8 +37,9 @@ class Responder:
     def __init__(self, order: AppOrder, driver: ClientDriver) -> None:
         self._driver, self._node = driver, order.node
         assume_identity(order.node)
-        settings = MessageSettings.model_validate(order.messages)
-        self._endpoint = ClientEndpoint(settings, driver.report)
+        self._settings = MessageSettings.model_validate(order.messages)
+        self._endpoints: dict[int, ClientEndpoint] = {}
+        self._endpoint = self._endpoint_of(order.node)
         self._uncollected_bytes = 0
         self._worker = Worker(order, driver, lambda: load(ClientApp, order.app_folder))
         if not self._worker.trains:
@@ -53,6 +54,7 @@ class Responder:
             client.refused = None
         if node != self._node:
             self._node = node
+            self._endpoint = self._endpoint_of(node)
             assume_identity(node)
         self._endpoint.state = client.state
         started, begun = driver.now(), driver.begin_work()
@@ -78,6 +80,12 @@ class Responder:
             packed, seconds = self._pack(number, reply, request)
             driver.end_work(begun, node, envelope.round, "coding")
             transmit(driver, port, packed, node, envelope.round, kind, deadline, seconds)
+
+    def _endpoint_of(self, client: int) -> ClientEndpoint:
+        settings = self._settings.of_client(client)
+        if id(settings) not in self._endpoints:
+            self._endpoints[id(settings)] = ClientEndpoint(settings, self._driver.report)
+        return self._endpoints[id(settings)]
 
     def _pack(self, number: int, reply: Message, request: Message) -> tuple[Packed, float]:
         """Also returns the seconds that the message layer took."""

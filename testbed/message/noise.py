@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from statistics import fmean
 
 import numpy as np
@@ -119,11 +120,11 @@ class NoisyChannel:
         seed = derive_seed(self._seed, round_, client, account.drawn[client])
         return NoiseDraw(account.noise_powers[-1], seed)
 
-    def close_round(self, round_: int) -> dict[str, float]:
-        """The round's metrics, if it had messages with arrays."""
+    def close_round(self, round_: int) -> tuple[dict[str, float], int]:
+        """The round's metrics, if it had messages with arrays, and how many clients they cover."""
         account = self._accounts.pop(round_, None)
         if account is None:
-            return {}
+            return {}, 0
         spent = list(account.transmit_powers.values())
         metrics = {
             "snr_db": 10 * math.log10(self._snr(round_)),
@@ -134,7 +135,8 @@ class NoisyChannel:
             metrics["power"] = fmean(account.noise_powers)
         if self.options.fading == "rayleigh":
             metrics["outages"] = spent.count(0.0)
-        return {f"noise.{self._direction}.{name}": value for name, value in metrics.items()}
+        named = {f"noise.{self._direction}.{name}": value for name, value in metrics.items()}
+        return named, len(spent)
 
     def _exposed(self, record: str, arrays: Arrays) -> Arrays:
         return {} if record in self.exact else {n: a for n, a in arrays.items() if takes_noise(a)}
@@ -161,33 +163,38 @@ class NoisyChannels:
     """Both directions' noise, as the server applies it. Each record stands beside its origin."""
 
     def __init__(self, settings: MessageSettings, seed: int) -> None:
-        self._channels = {
-            direction: NoisyChannel(
-                options, direction, settings.rounds, seed, settings.noise.exact_records(direction)
-            )
-            for direction in DIRECTIONS
-            if (options := settings.noise.towards(direction))
-        }
-        downlink = self._channels.get("downlink")
-        self.differential_downlink = bool(downlink and downlink.options.differential)
+        self._settings = settings
+        alike: dict[tuple[Direction, AwgnOptions, frozenset[str]], NoisyChannel] = {}
+        self._channels: dict[tuple[Direction, int], NoisyChannel] = {}
+        """By direction, and by the identity of a client's settings."""
+        for own, direction in product(settings.each(), DIRECTIONS):
+            if options := own.noise.towards(direction):
+                exact = own.noise.exact_records(direction)
+                channel = NoisyChannel(options, direction, settings.rounds, seed, exact)
+                channel = alike.setdefault((direction, options, exact), channel)
+                self._channels[direction, id(own)] = channel
+        self._distinct = list(alike.values())
+        self.differential_downlink = any(o.differential for d, o, _ in alike if d == "downlink")
 
     def draw_for_request(
-        self, changes: Mapping[str, tuple[Arrays, Arrays]], round_: int, clients: Iterable[int]
+        self, changes: Mapping[str, tuple[Arrays, Arrays]], round_: int, clients: Collection[int]
     ) -> tuple[dict[int, NoiseDraw | None], dict[str, RecordCounts]]:
+        """The clients must agree on which records get noise."""
         records = {record: arrays for record, (arrays, _) in changes.items()}
-        for each in self._channels.values():
+        for each in self._distinct:
             each.calibrate(records)
-        channel, counts = self._reach("downlink", records)
-        if not channel:
+        reached, counts = self._reach("downlink", next(iter(clients)), records)
+        if not reached:
             return {}, counts
-        power = channel.signal_power(changes)
-        return {client: channel.draw(round_, client, power) for client in clients}, counts
+        channels = {client: self._channel("downlink", client) or reached for client in clients}
+        powers = {channel: channel.signal_power(changes) for channel in set(channels.values())}
+        return {c: each.draw(round_, c, powers[each]) for c, each in channels.items()}, counts
 
     def add_to_reply(
         self, updates: Mapping[str, tuple[Arrays, Arrays]], round_: int, client: int
     ) -> tuple[Mapping[str, Arrays], dict[str, RecordCounts]]:
         records = {record: arrays for record, (arrays, _) in updates.items()}
-        channel, counts = self._reach("uplink", records)
+        channel, counts = self._reach("uplink", client, records)
         if not channel:
             return records, counts
         draw = channel.draw(round_, client, channel.signal_power(updates))
@@ -196,13 +203,24 @@ class NoisyChannels:
         return add_noise(records, draw, channel.exact), counts
 
     def close_round(self, round_: int) -> dict[str, float]:
-        closed = (channel.close_round(round_) for channel in self._channels.values())
-        return {name: value for metrics in closed for name, value in metrics.items()}
+        """Means over the clients, but for the number of outages."""
+        parts: dict[str, list[tuple[float, int]]] = defaultdict(list)
+        for metrics, clients in (channel.close_round(round_) for channel in self._distinct):
+            for name, value in metrics.items():
+                parts[name].append((value, clients))
+        return {name: _combined(name, *zip(*pairs, strict=True)) for name, pairs in parts.items()}
+
+    def _channel(self, direction: Direction, client: int) -> NoisyChannel | None:
+        return self._channels.get((direction, id(self._settings.of_client(client))))
 
     def _reach(
-        self, direction: Direction, records: Mapping[str, Arrays]
+        self, direction: Direction, client: int, records: Mapping[str, Arrays]
     ) -> tuple[NoisyChannel | None, dict[str, RecordCounts]]:
         """The channel is None unless some of the values get noise."""
-        channel = self._channels.get(direction)
+        channel = self._channel(direction, client)
         counts = channel.reach(records) if channel else {}
         return channel if any(each.noisy_values for each in counts.values()) else None, counts
+
+
+def _combined(name: str, values: tuple[float, ...], clients: tuple[int, ...]) -> float:
+    return sum(values) if name.endswith(".outages") or len(values) == 1 else fmean(values, clients)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, ValidationError, model_validator
@@ -159,6 +160,14 @@ class NoiseSettings(_ForEachDirection):
         return options
 
 
+class Variant(Settings):
+    """Clients whose codec or noise is not the scenario's."""
+
+    clients: list[int]
+    codec: CodecSettings
+    noise: NoiseSettings
+
+
 class MessageSettings(Settings):
     """All that the two endpoints must agree on."""
 
@@ -168,6 +177,7 @@ class MessageSettings(Settings):
     """What stands in for values that did not arrive. None: the transport is reliable."""
     rounds: int | None = None
     weighting: Weighting = "none"
+    variants: list[Variant] | None = None
 
     @classmethod
     def of(
@@ -187,6 +197,30 @@ class MessageSettings(Settings):
         _check_noise(noise, rounds, run_config or {})
         return cls(codec=codec, noise=noise, missing=missing, rounds=rounds, weighting=weighting)
 
+    def of_client(self, client: int) -> "MessageSettings":
+        """Without variants. Clients that agree get the same object."""
+        return self._by_client.get(client, self._common)
+
+    def each(self) -> list["MessageSettings"]:
+        """All that `of_client` can return."""
+        return list({id(one): one for one in (self._common, *self._by_client.values())}.values())
+
+    @cached_property
+    def _common(self) -> "MessageSettings":
+        return self._with(self.codec, self.noise)
+
+    @cached_property
+    def _by_client(self) -> dict[int, "MessageSettings"]:
+        by_client: dict[int, MessageSettings] = {}
+        for variant in self.variants or ():
+            by_client |= dict.fromkeys(variant.clients, self._with(variant.codec, variant.noise))
+        return by_client
+
+    def _with(self, codec: CodecSettings, noise: NoiseSettings) -> "MessageSettings":
+        fields = {key: getattr(self, key) for key in MessageSettings.model_fields}
+        own = {"codec": codec, "noise": noise, "variants": None}
+        return MessageSettings.model_construct(**fields | own)
+
     def coding(self, direction: Direction) -> Coding:
         coding, noise = self.codec.towards(direction), self.noise.towards(direction)
         if direction == "downlink":  # An erasure would leave the ends with unequal references.
@@ -201,7 +235,8 @@ class MessageSettings(Settings):
         """The codecs and noises that are in use."""
         choices = (
             part.one_way(direction).choice
-            for part in (self.codec, self.noise)
+            for each in (self, *(self.variants or ()))
+            for part in (each.codec, each.noise)
             for direction in DIRECTIONS
         )
         return [choice for choice in choices if choice.name != "none"]

@@ -1,12 +1,15 @@
 """population.csv: what each client got, in the keys that differ, as `population` reads them."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from testbed.core.nodes import DIRECTIONS
 from testbed.link.settings import ClientLink, LinkKeys, Phase
+from testbed.message.settings import CodecSettings, NoiseSettings
 from testbed.results.files import write_lines
 from testbed.scenario import Scenario
 from testbed.scenario.app import flatten
@@ -122,7 +125,22 @@ def _compute_columns(keys: list[str], flats: list[_Flat]) -> dict[str, str]:
     return {"": "train"} if keys == ["train"] else _same_names(keys, flats)
 
 
+def _plugin_columns(
+    kind: type[CodecSettings | NoiseSettings], keys: list[str], flats: list[_Flat]
+) -> dict[str, str]:
+    """A name starts afresh, so beside it stands every option that is not at its default."""
+    changed = ["name"] if keys else []
+    for name in dict.fromkeys(flat["name"] for flat in flats if keys):
+        defaults = {}
+        with suppress(ValueError):  # A plugin may have an option without a default.
+            defaults = flatten(kind.model_validate(name).written())
+        changed += _differing(defaults, (flat for flat in flats if flat["name"] == name), set())
+    return _same_names(changed, flats)
+
+
 _COLUMNS: dict[str, Callable[[list[str], list[_Flat]], dict[str, str]]] = {
     "link": _link_columns,
     "compute": _compute_columns,
+    "codec": partial(_plugin_columns, CodecSettings),
+    "noise": partial(_plugin_columns, NoiseSettings),
 }

@@ -3,13 +3,16 @@
 To let a key differ between clients, add it to `Overrides`, to `Device` and to `SECTIONS`.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from testbed.core.settings import Settings
 from testbed.link.settings import ClientLink, resolve
+from testbed.message.settings import CodecSettings, NoiseSettings
 from testbed.scenario.app import ConfigValue, flatten
+from testbed.scenario.coding import MAX_VARIANTS, merge_plugin
 from testbed.scenario.compute import Compute
 from testbed.scenario.faults import Faults
 from testbed.scenario.groups import Resources
@@ -32,6 +35,8 @@ class Device:
     node_config: dict[str, ConfigValue]
     config: dict[str, ConfigValue]
     """Its run config."""
+    codec: CodecSettings
+    noise: NoiseSettings
 
     @property
     def compute(self) -> float | None:
@@ -50,6 +55,8 @@ class Section:
     """Finishes the merged value, given the seed and the client."""
     attribute: str = ""
     """Its name in `Device`, if that is not the key."""
+    most: float = math.inf
+    """How many different values a run can hold."""
 
 
 def overlay(layers: Sequence[_S]) -> _S | None:
@@ -75,4 +82,6 @@ SECTIONS = {
     "faults": Section(_faults),
     "node_config": Section(_union, lambda config, _, client: for_client(config, client)),
     "config": Section(lambda layers: _union([flatten(layer) for layer in layers])),
+    "codec": Section(merge_plugin, most=MAX_VARIANTS),
+    "noise": Section(merge_plugin, most=MAX_VARIANTS),
 }

@@ -1,6 +1,6 @@
 """Lays a scenario's groups, draws and population over its own keys, once for each client."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from testbed.core.settings import BadKey, Settings, explain, paths_found_by
 from testbed.scenario.device import SECTIONS, Device
 from testbed.scenario.dotted import with_value
-from testbed.scenario.draws import Draw
+from testbed.scenario.draws import Draw, Keys
 from testbed.scenario.groups import Group, Overrides
 from testbed.scenario.population import Population
 
@@ -33,15 +33,18 @@ class Layers:
         for draw in draws:
             self._draws[draw.group, draw.keys[0]].append(draw)
         self._written = {(g, key): Settings.written(self._layers[g])[key] for g, key in self._draws}
+        self._counts: Counter[str] = Counter()
         self._merged: dict[tuple[object, ...], Any] = {}
         for group in self._layers:
             for key in SECTIONS:
                 with _blamed_on(_place(group, key)):
-                    self._merged[key, group, ()] = _merge(key, self._as_written(group, key))
+                    self._merged[key, group, (), ""] = _merge(key, self._as_written(group, key))
 
     def baseline(self) -> Device:
         """A client that is in no group, draws nothing and has no row."""
-        values = {each.attribute or k: self._merged[k, None, ()] for k, each in SECTIONS.items()}
+        values = {
+            each.attribute or k: self._merged[k, None, (), ""] for k, each in SECTIONS.items()
+        }
         return Device(0, None, **values)
 
     def varied(self, key: str) -> set[tuple[str, ...]]:
@@ -74,23 +77,31 @@ class Layers:
 
     def _value(self, client: int, group: str | None, key: str) -> Any:
         cells = self._population.rows[client].cells.get(key, ()) if self._population else ()
-        if (None, key) in self._draws or (group, key) in self._draws:
-            layers = [self._drawn(client, name, key) for name in dict.fromkeys((None, group))]
-            return self._with_row(client, group, key, layers)
-        if (key, group, cells) not in self._merged:
-            layers = self._as_written(group, key)
-            self._merged[key, group, cells] = self._with_row(client, group, key, layers)
-        return self._merged[key, group, cells]
+        names = dict.fromkeys((None, group))
+        drawn = {
+            draw.place: draw.value_for(self._seed, client)
+            for name in names
+            for draw in self._draws.get((name, key), ())
+        }
+        identity = key, group, cells, repr(list(drawn.values())) if drawn else ""
+        if identity not in self._merged:
+            self._counts[key] += 1
+            if self._counts[key] > (most := SECTIONS[key].most):
+                cause = f"the clients have more than the limit of {most:,} different ones."
+                raise BadKey(key, f"{cause} Draw from a choice of fewer.")
+            layers = [self._drawn(client, name, key, drawn) for name in names]
+            self._merged[identity] = self._with_row(client, group, key, layers)
+        return self._merged[identity]
 
     def _as_written(self, group: str | None, key: str) -> list[Any]:
         return [getattr(self._layers[name], key, None) for name in dict.fromkeys((None, group))]
 
-    def _drawn(self, client: int, group: str | None, key: str) -> Any:
+    def _drawn(self, client: int, group: str | None, key: str, drawn: Mapping[Keys, Any]) -> Any:
         if (group, key) not in self._draws:
             return getattr(self._layers[group], key, None)
         written = {key: self._written[group, key]}
         for draw in self._draws[group, key]:
-            written = with_value(written, draw.keys, draw.value_for(self._seed, client))
+            written = with_value(written, draw.keys, drawn[draw.place])
         advice = " Or narrow the distribution, with its min and max."
         with _blamed_on(_place(group, key), f"in the draw of client {client}, ", advice):
             return _adapter(type(self._layers[group]), key).validate_python(written[key])

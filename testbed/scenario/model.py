@@ -28,6 +28,7 @@ from testbed.message.noise_settings import Noise
 from testbed.message.settings import CodecSettings, MessageSettings, NoiseSettings, Weighting
 from testbed.scenario import yaml_text
 from testbed.scenario.app import ROUNDS_KEY, App, ConfigValue, find_app
+from testbed.scenario.coding import with_variants
 from testbed.scenario.compute import ComputeField
 from testbed.scenario.device import SECTIONS, Device
 from testbed.scenario.draws import Draw, take_draws, traces_in, with_draws
@@ -230,9 +231,12 @@ class Scenario(Settings):
 
     @cached_property
     def messages(self) -> MessageSettings:
+        return with_variants(self)
+
+    def messages_with(self, codec: CodecSettings, noise: NoiseSettings) -> MessageSettings:
         return MessageSettings.of(
-            self.codec,
-            self.noise,
+            codec,
+            noise,
             self.transport,
             self.planned_rounds,
             self.run_config,
