@@ -39,9 +39,6 @@ class History:
     uplink: _Rate = field(default_factory=_Rate)
     downlink: _Rate = field(default_factory=_Rate)
 
-    def rates(self, share: float) -> tuple[float | None, float | None]:
-        return self.uplink.at(share), self.downlink.at(share)
-
     def measure(self, measured: Measured, share: float, assigned: bool) -> None:
         """Takes the timings of any request and its reply."""
         received, sent, estimate = measured.received, measured.sent, measured.estimate

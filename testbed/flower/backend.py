@@ -26,13 +26,18 @@ class LinkBackend(Backend):
         started = self._driver.now()
         sends = self._endpoint.pack(first.number, round, first.kind, parcels)
         share = (self._driver.now() - started) / len(parcels)
+        sizes = {}
         for each in sends:
+            sizes |= {client: each[0].size_for(client) for client in each[1]}
             transmit(self._driver, self._port, each, None, round, first.kind, first.deadline, share)
+        for request in requests:
+            request.size = sizes[request.client]
 
     def receive(self, delivery: Delivery, exchanges: Exchanges) -> None:
         """The caller holds the driver's lock."""
         if not (request := exchanges.find(delivery.message, delivery.sender)):
             return
+        request.measured = delivery.measured
         begun, started = self._driver.begin_work(), self._driver.now()
         try:
             parcel = self._endpoint.unpack(delivery)

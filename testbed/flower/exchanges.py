@@ -5,11 +5,14 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
+from typing import Any, Protocol
 
 from flwr.app import Error, Message, RecordDict
 
+from testbed.core.delivery import Measured
+from testbed.core.errors import InputError
 from testbed.core.events.learning import ReplyMissed
 from testbed.core.events.run import ClientLost
 from testbed.core.units import format_seconds
@@ -43,6 +46,18 @@ class Request:
     """The link or the deadline cost it its reply, so it has an error of our own in its place."""
     merged: bool = False
     """Its update has arrived inside the mean that answers another request."""
+    size: int = 0
+    """The bytes that were sent, if the backend knows."""
+    measured: Measured = field(default_factory=Measured)
+    """Set by the backend when the reply comes."""
+
+
+class Watcher(Protocol):
+    """Hears of each request as it leaves, and again when it is settled."""
+
+    def sent(self, requests: list[Request]) -> None: ...
+
+    def settled(self, request: Request, metrics: Mapping[str, float] | None) -> None: ...
 
 
 class Backend(ABC):
@@ -66,6 +81,11 @@ class Backend(ABC):
     def hurry(self) -> None:  # noqa: B027
         """The app asks for replies now."""
 
+    def recode(self, client: int, options: Mapping[str, Any]) -> None:
+        """The client's replies take these options of its codec. With none, it has its own again."""
+        if options:
+            raise InputError("codec: transport flower has no codec. Use transport tcp.")
+
     def round_metrics(self, round: int) -> dict[str, float]:
         return {}
 
@@ -80,6 +100,7 @@ class Exchanges:
     def __init__(self, backend: Backend, rounds: Rounds, clients: int) -> None:
         self.clients = clients
         self.lost: dict[int, ClientLost] = {}
+        self.watcher: Watcher | None = None
         self._backend = backend
         self.rounds = rounds
         self._driver = rounds.driver
@@ -223,6 +244,8 @@ class Exchanges:
                 request.number = number
             self._open_by_number[number] = len(requests)
             self._backend.send(requests, contents)
+            if self.watcher:
+                self.watcher.sent(requests)
 
     def _expire(self) -> None:
         now, clients = self._driver.now(), []
@@ -273,6 +296,8 @@ class Exchanges:
         self.rounds.settled(request.client, request.kind, request.envelope.round, metrics)
         if request.number:
             self._release(request.number)
+            if self.watcher:
+                self.watcher.settled(request, metrics)
         self._open_by_kind[request.kind] -= 1
         if not self._open_by_kind[request.kind]:
             present = (client for client in range(self.clients) if client not in self.lost)

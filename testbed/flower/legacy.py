@@ -101,7 +101,15 @@ def _adapt_sampling(grid: LinkGrid) -> None:
         criterion: Criterion | None = None,
     ) -> list[ClientProxy]:
         wanted = max(num_clients, min_num_clients or 0)
-        return flowers_sample(self, min(num_clients, len(self)), wanted, criterion)
+        count = min(num_clients, len(self))
+        if grid.quorum.selects():
+            self.wait_for(wanted)
+            proxies = self.clients.values()
+            fit = {
+                each.node_id: each for each in proxies if not criterion or criterion.select(each)
+            }
+            return [fit[node] for node in grid.quorum.select(list(fit), min(count, len(fit)))]
+        return flowers_sample(self, count, wanted, criterion)
 
     SimpleClientManager.wait_for = wait_for  # type: ignore[method-assign]
     SimpleClientManager.sample = sample  # type: ignore[method-assign]

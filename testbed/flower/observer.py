@@ -1,6 +1,6 @@
 """Watches strategies of both API styles for what a Grid cannot see: rounds, metrics, the model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import wraps
 from numbers import Integral
 from typing import Any
@@ -73,7 +73,15 @@ class _StrategyHooks:
         self._rounds.saw_model(call.first(ArrayRecord))
         self._will_train(call.args[0])
         self._rounds.begin(_round_in(call))
-        return call()
+        return self._choosing(call)
+
+    def _choosing(self, call: Call) -> Any:
+        self._rounds.choosing = True
+        try:
+            result = call()
+            return list(result) if isinstance(result, Iterator) else result
+        finally:
+            self._rounds.choosing = False
 
     def aggregate_train(self, call: Call) -> Any:
         with self._rounds.working("aggregation"):
@@ -100,7 +108,7 @@ class _StrategyHooks:
         self._saw(call.first(Parameters))
         self._will_train(call.args[0])
         self._rounds.begin(_round_in(call))
-        instructions = call()
+        instructions = self._choosing(call)
         self._rounds.sampled(len(instructions or ()))
         return instructions
 

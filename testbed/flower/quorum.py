@@ -2,6 +2,7 @@
 
 import random
 import threading
+from collections.abc import Callable
 from types import FrameType
 
 from flwr.serverapp import Grid
@@ -17,6 +18,8 @@ class Quorum:
     def __init__(self, exchanges: Exchanges) -> None:
         self._exchanges = exchanges
         self._rounds = exchanges.rounds
+        self.policy: Callable[[list[int], int], list[int]] | None = None
+        """The scenario's `selection`, unless that is `random`."""
         self._polls: dict[tuple[str, int], tuple[int, float]] = {}
         """For each line that asks for the nodes: how often, and since when."""
 
@@ -25,7 +28,16 @@ class Quorum:
     ) -> tuple[list[int], list[int]]:
         self.require(max(min_available_nodes, sample_size))
         nodes = list(grid.get_node_ids())
-        return random.sample(nodes, min(sample_size, len(nodes))), nodes
+        return self.select(nodes, min(sample_size, len(nodes))), nodes
+
+    def selects(self) -> bool:
+        """Whether a policy takes the place of the strategy's random draw, which is now due."""
+        return bool(self.policy) and self._rounds.choosing
+
+    def select(self, nodes: list[int], count: int) -> list[int]:
+        if self.policy and self.selects() and count:
+            return self.policy(nodes, count)
+        return random.sample(nodes, count)
 
     def require(self, wanted: int) -> None:
         """Refuses more than the scenario has. While clients are down, the rest go on alone."""

@@ -66,6 +66,9 @@ class Rounds:
         self.faults = faults
         """Whether that turn may change which clients are up."""
         self.clients_train = True
+        self.choosing = False
+        """The strategy is choosing the clients that will train."""
+        self._origin = math.inf
         self.model: ArrayRecord | None = None
         self.model_is_current = True
         self._extra_metrics = extra_metrics
@@ -133,6 +136,10 @@ class Rounds:
         """Whether a strategy has started the present round."""
         return self._round is not None and self._round.label is not None
 
+    def elapsed(self) -> float:
+        """The links' time: since round 1 began, with all pauses."""
+        return max(self.driver.now() - self._origin, 0.0)
+
     def next_turn(self, client: int, message_type: str) -> int:
         self._turns[client, message_type] += 1
         return self._turns[client, message_type]
@@ -173,7 +180,7 @@ class Rounds:
             current.delivered += 1
             self.model_is_current = self.announced
             if round != self.number:
-                self.driver.report(StaleUpdate(client, round))
+                self.driver.report(StaleUpdate(client, round, self.number - round))
 
     def report(self, prefix: str, values: Mapping[str, Any] | None) -> None:
         metrics = self._numbers_in(values, prefix)
@@ -247,6 +254,7 @@ class Rounds:
                 self.await_turn()
         if first:
             self._watch.split()
+            self._origin = self.driver.now()
         starting.started_at = self.driver.now() - self._watch.read().seconds
 
     @contextmanager

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from flwr.serverapp import ServerApp
 
+from testbed import network
 from testbed.apps.common.errors import AppInputError
 from testbed.core import app_log
 from testbed.core.errors import InputError
@@ -16,6 +17,7 @@ from testbed.core.events.learning import AppFinished, AppOrder, NoTraining, Proc
 from testbed.core.events.run import ClientBack, ClientLost, ModelSaved, ModelSaving
 from testbed.flower import legacy, model, private
 from testbed.flower.averaging import AveragingCheck
+from testbed.flower.control import Control
 from testbed.flower.driver import ServerDriver
 from testbed.flower.exchanges import Backend, Exchanges
 from testbed.flower.grid import LinkGrid
@@ -42,6 +44,9 @@ class Server:
             what = "each edge sends only the mean of its clients' updates"
             fix = "Write `aggregate: store` under `edge` to pass each one on."
             self._grid.checks.append(AveragingCheck(self._rounds, what, fix))
+        self._control = Control(order, self.exchanges, backend)
+        self.exchanges.watcher = network.listener = self._control
+        self._grid.quorum.policy = self._control.select if self._control.selects else None
         self.completed = self._saved = False
         self._saving = threading.Lock()
         assume_identity(order.node)
@@ -74,6 +79,7 @@ class Server:
         try:
             self._call_app()
             self.exchanges.finish()
+            self._control.finish()
         except BaseException:
             self.break_off()
             raise

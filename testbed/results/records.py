@@ -7,6 +7,7 @@ from typing import Any
 from testbed.core.errors import suggest
 from testbed.core.events import Event
 from testbed.core.events.message import RecordCounts, RecordsCounted, UpdatesWeighted
+from testbed.core.events.run import NotApplied
 from testbed.core.nodes import DIRECTIONS, Direction
 from testbed.message.settings import MessageSettings
 
@@ -24,6 +25,7 @@ class Records:
     def __init__(self, settings: MessageSettings) -> None:
         self._settings = settings
         self._weighted = False
+        self._idle: dict[str, str] = {}
         self._counts: dict[Direction, dict[str, RecordCounts]] = {
             direction: defaultdict(RecordCounts) for direction in DIRECTIONS
         }
@@ -35,6 +37,8 @@ class Records:
                     self._counts[event.direction][name].add(counts)
             case UpdatesWeighted():
                 self._weighted = True
+            case NotApplied():
+                self._idle[event.key] = event.cause
 
     def details(self) -> dict[str, Any]:
         """The keys that it adds to details.json."""
@@ -67,6 +71,7 @@ class Records:
                 yield f"noise.{direction}", cause
         if self._settings.weighting != "none" and not self._weighted:
             yield "weighting", _NO_UPDATES
+        yield from self._idle.items()
 
 
 def _row(name: str, direction: Direction, counts: RecordCounts) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from testbed.control.settings import AllocationField, SelectionField
 from testbed.core.nodes import MAX_CLIENTS, MAX_VIRTUAL_CLIENTS, SERVER
 from testbed.core.plugins import Choice
 from testbed.core.settings import AnyCase, BadKey, Settings
@@ -30,6 +31,7 @@ from testbed.scenario import yaml_text
 from testbed.scenario.app import ROUNDS_KEY, App, ConfigValue, find_app
 from testbed.scenario.coding import with_variants
 from testbed.scenario.compute import ComputeField
+from testbed.scenario.control import check_control
 from testbed.scenario.device import SECTIONS, Device
 from testbed.scenario.draws import Draw, take_draws, traces_in, with_draws
 from testbed.scenario.edge import EdgeNode, place_edges
@@ -97,6 +99,10 @@ class Scenario(Settings):
     """What the channel adds to arrays: a name, or a mapping of `name` and options."""
     weighting: Weighting = "none"
     """With `arrival`, each update is scaled by one over its client's measured chance to arrive."""
+    selection: SelectionField = Field(default="random", validate_default=True)
+    """Which clients train, in place of the strategy's random draw: a name, or with options."""
+    allocation: AllocationField = Field(default="equal", validate_default=True)
+    """How the band or the cell is divided among the clients that train."""
     target: Target | None = None
     """The goal for time and bytes to target."""
     sweep: Sweep | None = None
@@ -144,6 +150,7 @@ class Scenario(Settings):
             self._check_real_clock()
         _ = self.run_config, self.messages, self.edges
         self._complete_configs()
+        check_control(self)
         for transport in self.transports().values():
             if self.devices()[0].link.mtu < (least := transport.plugin.min_mtu):
                 raise BadKey("link.mtu", f"{transport.name} needs at least {least} bytes.")
@@ -311,7 +318,13 @@ class Scenario(Settings):
 
     def plugins(self) -> list[Choice[Any]]:
         backhauls = [choice for edge in self.edges for choice in edge.plugins()]
-        return [self.transport, *self.messages.plugins(), *backhauls]
+        return [
+            self.transport,
+            self.selection,
+            self.allocation,
+            *self.messages.plugins(),
+            *backhauls,
+        ]
 
     def input_files(self) -> list[Path]:
         """The plugins, traces and tables that the run reads, apart from the app."""

@@ -32,6 +32,8 @@ class AppOrder(Event, frozen=True):
     """By node. Of the server and of the edges, whose orders are otherwise the server's."""
     starts: int = 0
     """How often the node has been started before."""
+    control: dict[str, Any] = msgspec.field(default_factory=dict)
+    """Of the server: the settings of its policies, as written."""
 
 
 class NoTraining(Event, frozen=True):
@@ -72,6 +74,8 @@ class StaleUpdate(Event, frozen=True):
 
     client: int
     round: int
+    staleness: int = 1
+    """How many rounds later."""
 
 
 class LateMetrics(Event, frozen=True):

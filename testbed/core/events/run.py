@@ -77,3 +77,10 @@ class RunEnded(Event, frozen=True):
     error: str = ""
     refused: bool = False
     """The input proved bad at start-up: the folder is about to go, and the caller says why."""
+
+
+class NotApplied(Event, frozen=True):
+    """A key of the scenario has had no effect on the run."""
+
+    key: str
+    cause: str
