@@ -13,9 +13,9 @@ from typing import IO
 
 from testbed.core.errors import InputError, shortages_explained
 from testbed.results.population import write_population
+from testbed.runtime.orders import MODEL_FILE
 from testbed.scenario import Scenario
 
-MODEL_FILE = "model.safetensors"
 _RESERVED_BYTES = 32 << 10
 _FOLDERS = ("logs", "work", "pcap", "figures")
 _FILES = (

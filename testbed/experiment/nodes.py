@@ -8,18 +8,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from testbed.core.events.learning import AppOrder
 from testbed.core.events.link import AirOrder
 from testbed.core.events.transport import ModemOrder
 from testbed.core.nodes import SERVER
-from testbed.experiment.folder import MODEL_FILE
 from testbed.experiment.processes import Process, Processes
 from testbed.runtime.base import AIR, Host
+from testbed.runtime.orders import AppOrders
 from testbed.scenario import Scenario
-from testbed.scenario.edge import edge_orders, faults_by_node
-from testbed.scenario.faults import Faults
 
 
 @dataclass
@@ -46,7 +41,7 @@ class Launcher:
         self._hosts = hosts
         self._processes = processes
         self._folder = folder
-        self._has_faults = any(each != Faults() for each in faults_by_node(scenario).values())
+        self._orders = AppOrders(scenario, folder)
         self._starts: Counter[int] = Counter()
         self._networks: dict[int, int] = {}
         self._app_ends: dict[int, socket.socket] = {}
@@ -97,7 +92,7 @@ class Launcher:
         app_end, modem_end = socket.socketpair()
         with modem_end:
             modem.tell(order, [modem_end.fileno()])
-        app.tell(self._app_order(node), [app_end.fileno()])
+        app.tell(self._orders.of(node, self._starts[node]), [app_end.fileno()])
         # Kept open, so that a modem outlives its app and can give its closing report.
         if node in self._app_ends:
             self._app_ends[node].close()
@@ -120,23 +115,3 @@ class Launcher:
             return "testbed.driver.real.edge:main"
         stock = ".stock" if self._scenario.uses_stock_flower else ""
         return f"testbed.driver.real{stock}.{'server' if node == SERVER else 'client'}:main"
-
-    def _app_order(self, node: int) -> AppOrder:
-        scenario = self._scenario
-        if node in scenario.topology.edges:
-            return replace(self._app_order(SERVER), node=node, starts=self._starts[node])
-        return AppOrder(
-            node=node,
-            topology=scenario.topology,
-            seed=scenario.seed,
-            app_folder=str(scenario.app.folder),
-            run_config=scenario.run_config_of(node),
-            round_timeout=scenario.round_timeout,
-            compute=None if node == SERVER else scenario.devices()[node].compute,
-            threads=scenario.threads,
-            messages=scenario.messages.written(),
-            model_file=str(self._folder / MODEL_FILE),
-            node_config={} if node == SERVER else scenario.devices()[node].node_config,
-            faults=self._has_faults,
-            edges=edge_orders(scenario) if node == SERVER else {},
-        )

@@ -213,10 +213,8 @@ class Orchestrator:
         starting = []
         for node, faults in self._faults.items():
             present = faults.present_in(round_number)
-            if not present:
-                self._lose(node, "it crashed, as its group's faults ask")
-            elif round_number in faults.restart:
-                self._lose(node, "it restarts, as its group's faults ask")
+            if cause := faults.cause_in(round_number):
+                self._lose(node, cause)
             if present and node not in self._nodes and node not in self._routers_up:
                 starting.append(node)
         # The old modem must have let go of its port.

@@ -22,7 +22,7 @@ OFFLINE = {
 }
 
 
-def preload(app_folder: str) -> None:
+def preload(app_folder: str, trains: bool = True) -> None:
     os.environ.update(OFFLINE)  # Flower reads these as it is imported.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # A check that survives a fork.
     from testbed.flower import private
@@ -36,7 +36,7 @@ def preload(app_folder: str) -> None:
         with suppress(Exception):  # The node that needs it will meet the error, and report it.
             parent, _, name = library.rpartition(".")
             __import__(parent or name, fromlist=[name] if parent else [])
-    if optimises and "torch" in sys.modules:
+    if trains and optimises and "torch" in sys.modules:
         importlib.import_module("torch._dynamo")  # A node's first optimiser would: 100 MB each.
 
 

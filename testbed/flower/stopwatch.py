@@ -29,6 +29,11 @@ class Stopwatch:
         self._lap = Lap()
         self._activities: list[Activity] = []
 
+    @property
+    def is_aside(self) -> bool:
+        """Whether the experimenter's work is under way."""
+        return bool(self._activities)
+
     def count(self, requests: int, updates: int) -> None:
         """Requests have opened or, with negative numbers, settled."""
         self.read()

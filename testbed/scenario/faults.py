@@ -34,6 +34,12 @@ class Faults(Settings):
         crashed = max(n for n in (0, *self.crash) if n <= round_number)
         return crashed < started or crashed in self.restart
 
+    def cause_in(self, round_number: int) -> str:
+        """Why the node goes down as that round starts, if it does."""
+        if not self.present_in(round_number):
+            return "it crashed, as its group's faults ask"
+        return "it restarts, as its group's faults ask" if round_number in self.restart else ""
+
     def next_presence(self, first: int) -> int | None:
         """The earliest round, from `first` on, for which the node is there."""
         candidates = sorted(n for n in (first, self.join, *self.restart) if n >= first)

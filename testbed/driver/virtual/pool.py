@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -97,7 +98,7 @@ class LocalWorker:
 
 @dataclass
 class _Task:
-    job: bytes
+    job: bytes | Callable[[], bytes]
     future: Future[bytes] = field(default_factory=Future)
     attempts_left: int = _ATTEMPTS
 
@@ -119,8 +120,11 @@ class WorkerPool:
         for number in range(workers):
             threading.Thread(target=self._serve, args=[number], daemon=True).start()
 
-    def submit(self, job: bytes) -> Future[bytes]:
-        """Jobs start in order. The future raises WorkerDied if its worker ends, to be replaced."""
+    def submit(self, job: bytes | Callable[[], bytes]) -> Future[bytes]:
+        """Jobs start in order. The future raises WorkerDied if its worker ends, to be replaced.
+
+        A function makes its job when a worker is free, so that those which wait take no memory.
+        """
         self._tasks.put(task := _Task(job))
         return task.future
 
@@ -188,7 +192,8 @@ class WorkerPool:
     def _run(self, task: _Task, worker: Worker) -> bool:
         """Returns whether the worker is good for another job."""
         try:
-            return self._finish(task, worker.call(task.job), None)
+            job = task.job if isinstance(task.job, bytes) else task.job()
+            return self._finish(task, worker.call(job), None)
         except Exception as error:
             self._finish(task, None, error)
             return False

@@ -1,0 +1,108 @@
+"""The ServerApp's threads. Virtual time may pass only while none of them has work to do."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Container
+from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
+from types import FrameType
+from typing import Any
+
+from testbed.driver.virtual.app_time import is_apps, is_standard
+
+_IDLE_SECONDS = 0.02
+_IDLE = 0.5  # Of a core. Looking at the threads needs less.
+
+
+class AppThreads:
+    """Holds for the rest of the process. `settle` is called whenever a thread is given work.
+
+    So threads get to the Grid in the order in which they were started, and a run repeats.
+    """
+
+    def __init__(self, settle: Callable[[], None]) -> None:
+        self._threads = [threading.current_thread()]
+        self._rests: dict[threading.Thread, tuple[object, float, float, bool]] = {}
+        self._settle = settle
+        threading.Thread.start = self._watching(threading.Thread.start)  # type: ignore[method-assign]
+        ThreadPoolExecutor.submit = self._watching(ThreadPoolExecutor.submit)  # type: ignore[method-assign]
+
+    def at_work(self, waiting: Container[threading.Thread]) -> threading.Thread | None:
+        """One that is neither the caller, nor `waiting`, nor blocked."""
+        me = threading.current_thread()
+        others = [each for each in self._threads if each is not me and each not in waiting]
+        frames = sys._current_frames() if others else {}
+        for thread in others:
+            if not thread.is_alive():
+                self.ignore(thread)
+                return thread  # Its end may have woken another.
+            if (frame := frames.get(thread.ident or 0)) is None or not self._rests_at(
+                thread, frame
+            ):
+                return thread
+        return None
+
+    def ignore(self, thread: threading.Thread) -> None:
+        self._threads = [each for each in self._threads if each is not thread]
+        self._rests.pop(thread, None)
+
+    def frames(self) -> list[FrameType]:
+        """Where each thread is, the main one first."""
+        frames = sys._current_frames()
+        return [frames[each.ident] for each in self._threads if each.ident in frames]
+
+    def _rests_at(self, thread: threading.Thread, frame: FrameType) -> bool:
+        if (blocked := is_blocked(frame)) is not None:
+            return blocked
+        # Elsewhere, as at a lock, it shows only in that nothing moves.
+        place, now, cpu = (id(frame), frame.f_lasti), time.monotonic(), time.process_time()
+        seen, since, cpu_since, rests = self._rests.get(thread, (None, now, cpu, False))
+        if seen != place or (not rests and now - since >= _IDLE_SECONDS):
+            rests = seen == place and cpu - cpu_since < _IDLE * (now - since)
+            self._rests[thread] = place, now, cpu, rests
+        return rests
+
+    def stir(self) -> None:
+        """A thread has run, and may have released one that was seen to rest."""
+        self._rests.clear()
+
+    def _watching(self, method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def watched(owner: Any, *args: Any, **kwargs: Any) -> Any:
+            caller, is_thread = sys._getframe(1), isinstance(owner, threading.Thread)
+            if not _acts_for_the_app(caller, is_thread and owner.daemon):
+                return method(owner, *args, **kwargs)
+            result = method(owner, *args, **kwargs)
+            if is_thread:
+                self._threads = [*self._threads, owner]
+            # An executor starts its threads with a lock held that all executors share.
+            if not caller.f_globals["__name__"].startswith("concurrent."):
+                self._settle()
+            return result
+
+        return watched
+
+
+def _acts_for_the_app(frame: FrameType | None, daemon: bool) -> bool:
+    """Flower's threads ask clients, too, apart from a daemon that only lists them."""
+    while frame and (is_standard(frame.f_code.co_filename) or frame.f_globals is globals()):
+        frame = frame.f_back
+    if not frame:
+        return False
+    in_flower = frame.f_globals.get("__name__", "").startswith("flwr.server.")
+    return is_apps(frame.f_code.co_filename) or (in_flower and not daemon)
+
+
+def is_blocked(frame: FrameType) -> bool | None:
+    """For the standard library's waits, which show whether they are over. None for all else."""
+    module, names = frame.f_globals.get("__name__"), frame.f_code.co_qualname
+    if (module, names) == ("threading", "Condition.wait"):
+        own = frame.f_locals
+        return "gotit" in own and own["waiter"] in own["self"]._waiters
+    if module == "threading" and names in ("Thread._wait_for_tstate_lock", "Thread.join"):
+        return frame.f_locals["self"].ident in sys._current_frames()
+    if (module, names) == ("concurrent.futures.thread", "_worker"):
+        own = frame.f_locals
+        return "work_item" not in own and own["work_queue"].empty()
+    return None

@@ -1,0 +1,181 @@
+"""A worker: answers the requests of any client, on a clock that starts with each job."""
+
+import gc
+import os
+import pickle
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from types import FrameType
+from typing import Any
+
+import msgspec
+
+from testbed.core.delivery import Send
+from testbed.core.events import Event
+from testbed.core.events.learning import ClientBusy, Notice
+from testbed.driver.virtual import app_time
+from testbed.driver.virtual.jobs import Job, Orders, Result, dumps
+from testbed.driver.virtual.standstill import Standstill
+from testbed.flower.driver import Overdue
+from testbed.flower.preload import preload
+from testbed.runtime.child import describe_failure
+
+_CHECK_SECONDS = 0.25
+_STANDSTILL_SECONDS = 10
+# A call that is past its deadline in real time may only be slower here than `compute` says.
+_TIMES_THE_LONGEST, _LEAST_PATIENCE, _FIRST_PATIENCE = 100, 60, 3600
+_NOBODYS_RESULTS = ("__pycache__", ".cache", ".lock", os.devnull)
+
+
+class _TooEarly(BaseException):
+    """The call must be made again when its request has come."""
+
+
+def start(argument: bytes) -> Callable[[bytes], bytes]:
+    """An empty job gets what the app's import has reported."""
+    orders, driver = msgspec.msgpack.decode(argument, type=Orders), _WorkerDriver()
+    app_time.install(orders.first.app_folder)
+    try:
+        gc.disable()  # Imports make many objects, and little garbage.
+        preload(orders.first.app_folder)
+        from testbed.flower.client import Client, Responder
+
+        responder = Responder(orders.order(0), driver)
+        gc.freeze()
+        gc.enable()
+    except Exception as error:
+        failed = dumps(Result(failure=describe_failure(error)))
+        return lambda _: failed
+    loaded = dumps(driver.result)
+
+    def answer(job: Job) -> Result:
+        client = Client(orders.order(job.client))
+        if job.state:
+            vars(client).update(pickle.loads(job.state))
+        result = driver.begin(job)
+        try:
+            responder.answer(client, job.delivery, driver)
+        except _TooEarly:
+            return result
+        result.seconds = driver.now()
+        result.state = dumps({k: v for k, v in vars(client).items() if k != "order"})
+        return result
+
+    def handle(job: bytes) -> bytes:
+        try:
+            return dumps(answer(pickle.loads(job))) if job else loaded
+        except Exception as error:
+            traceback.print_exc()
+            return dumps(Result(failure=describe_failure(error)))
+        finally:
+            responder.collect_garbage()
+
+    return handle
+
+
+class _WorkerDriver:
+    """Also the client's port, and the app's clock."""
+
+    def __init__(self) -> None:
+        self.result = Result()
+        self._job: Job
+        self._passed = self._cpu_at_start = 0.0
+        self._measures = self._in_call = False
+        self._longest: dict[str, float] = {}
+        sys.addaudithook(self._audit)
+
+    def begin(self, job: Job) -> Result:
+        self._job, self.result = job, Result()
+        self._measures, self._passed = job.decoding is None, job.decoding or 0.0
+        self._cpu_at_start = time.process_time()
+        return self.result
+
+    def now(self) -> float:
+        return self._passed + (time.process_time() - self._cpu_at_start if self._measures else 0)
+
+    def report(self, event: Event) -> None:
+        if not isinstance(event, ClientBusy):
+            self.result.events.append(event)
+
+    def begin_work(self) -> float:
+        return 0.0
+
+    def end_work(self, begun: float, node: int, round: int, part: str) -> None:
+        """Waiting for this machine's CPU takes no virtual time."""
+
+    def hold(self, until: float) -> None:
+        self._passed += max(until - self.now(), 0.0)
+
+    def send(self, send: Send) -> None:
+        own = {recipient: [bytes(piece)] for recipient, piece in send.own.items()}
+        shared = [pickle.PickleBuffer(send.shared)]
+        self.result.send = replace(send, shared_pieces=shared, own_pieces=own)  # type: ignore[arg-type]
+
+    def cancel(self, message: int) -> None:
+        self.result.cancelled.append(message)
+
+    @contextmanager
+    def limit(self, deadline: float) -> Iterator[None]:
+        self._deadline, self._spin, self._called_at = deadline, app_time.Spin(), time.monotonic()
+        self._standstill = Standstill(_STANDSTILL_SECONDS)
+        signal.signal(signal.SIGALRM, self._check)
+        try:
+            app_time.clock, self._in_call = self, True
+            signal.setitimer(signal.ITIMER_REAL, min(max(deadline, 1e-3), 1e8), _CHECK_SECONDS)
+            yield
+        finally:
+            app_time.clock, self._in_call = None, False
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        kind, seconds = self._job.kind, time.monotonic() - self._called_at
+        self._longest[kind] = max(self._longest.get(kind, 0.0), seconds)
+
+    def read(self, caller: FrameType) -> float:
+        start = self._start()
+        if not self._measures and (step := self._spin.step()):
+            self.sleep(step, caller)
+        return start + self.now()
+
+    def sleep(self, seconds: float, caller: FrameType) -> None:
+        self.hold(min(self.now() + seconds, self._deadline))
+        if self.now() >= self._deadline - 1e-9:
+            self._interrupt(caller)
+
+    def _start(self) -> float:
+        self.result.timely = True
+        if self._job.start is None:
+            raise _TooEarly
+        return self._job.start
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """A request that never arrives must leave no file behind."""
+        if event == "open" and self._in_call and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            file = arguments[0]
+            if not (isinstance(file, int) or any(part in str(file) for part in _NOBODYS_RESULTS)):
+                self._start()
+
+    def _check(self, _: int, frame: FrameType | None) -> None:
+        """Once the call has taken longer in real time than its request allows."""
+        if not (self._in_call and frame):
+            return
+        if self.result.overdue or self.now() >= self._deadline:
+            self._interrupt(frame)
+        longest = self._longest.get(self._job.kind)
+        patience = max(longest * _TIMES_THE_LONGEST, _LEAST_PATIENCE) if longest else None
+        seconds = time.monotonic() - self._called_at
+        if self._standstill.holds(frame) or seconds > (patience or _FIRST_PATIENCE):
+            self.result.stuck = True
+            text = f"A ClientApp did not return ({app_time.place_of(frame)}), and counts as late."
+            self.report(Notice(0, text))
+            self._interrupt(frame)
+
+    def _interrupt(self, frame: FrameType) -> None:
+        if not self.result.overdue:
+            place = app_time.place_of(frame)
+            print(f"Client {self._job.client} is at its deadline in {place}.", file=sys.stderr)
+        self.result.overdue = True
+        raise Overdue
