@@ -5,12 +5,13 @@ from typing import Any
 
 from testbed.core.events.link import LinkMeasured
 from testbed.link.measurement import blank_row, is_significant, loss_note
+from testbed.link.model.sources import traffic_rows
 from testbed.link.model.state import IN_PACKETS, IN_SECONDS, INDEPENDENT_LOSS, State, Table
 from testbed.link.network import NetworkSpec
 from testbed.link.settings import DirectedLinkSettings
 
 
-def measure_model(network: NetworkSpec, state: State) -> LinkMeasured:
+def measure_model(network: NetworkSpec, state: State, now: float) -> LinkMeasured:
     """In virtual time, where nothing is late. Only the links that were used get a row."""
     topology, links = network.topology, state.links
     used = (links["transmitted"] + links["packets"])[: topology.link_count].nonzero()[0]
@@ -22,7 +23,7 @@ def measure_model(network: NetworkSpec, state: State) -> LinkMeasured:
         asked = getattr(network.links[link.node], link.direction)
         rows.append(model_row(network, number, asked, state))
         notes += loss_notes(topology.link_name(number), asked, state.losses[number])
-    return LinkMeasured(rows, notes)
+    return LinkMeasured(rows, notes, traffic_rows(state, network, now))
 
 
 def model_row(

@@ -1,13 +1,14 @@
 """The network to emulate: a topology, and the settings of its links and cells."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from testbed.core.nodes import SERVER, Direction
+from testbed.core.nodes import DIRECTIONS, SERVER, Direction
 from testbed.core.topology import Topology
 from testbed.link.settings import Cell, ClientLink, DirectedLinkSettings, Link, Phase, resolve
+from testbed.link.traffic import Source
 
 
 @dataclass(frozen=True)
@@ -38,3 +39,29 @@ class NetworkSpec:
 
     def cell(self, parent: int, direction: Direction) -> Phase | None:
         return self.cells[parent].toward(direction) if parent in self.cells else None
+
+
+class Place(NamedTuple):
+    """A queue with competing traffic: that of a link, or of the link's cell."""
+
+    name: str
+    direction: Direction
+    link: int
+    is_cell: bool
+    sources: list[Source]
+
+
+def places_of(network: NetworkSpec) -> Iterator[Place]:
+    topology = network.topology
+    for direction in DIRECTIONS:
+        numbers = range(topology.link_count)[topology.toward(direction)]
+        for node, link in enumerate(network.links):
+            if sources := getattr(link, direction).traffic:
+                name = (
+                    f"{topology.name_of(node)} {'link' if topology.is_client(node) else 'backhaul'}"
+                )
+                yield Place(name, direction, numbers[node], False, sources)
+        for parent, cell in network.cells.items():
+            if (sources := cell.traffic_toward(direction)) and (own := topology.clients_of(parent)):
+                name = f"{topology.name_of(parent)} cell"
+                yield Place(name, direction, numbers[own[0]], True, sources)

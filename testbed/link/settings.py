@@ -23,6 +23,7 @@ from testbed.link.amounts import (
 )
 from testbed.link.profiles import PROFILES
 from testbed.link.traces.settings import Trace
+from testbed.link.traffic import Source, Traffic
 
 DEFAULT_MTU = 1500
 DEFAULT_QUEUE = Amount(0.1, "seconds")
@@ -115,6 +116,8 @@ def _in_order(steps: list[Change]) -> list[Change]:
 class OneWay(Conditions):
     schedule: Annotated[list[Change], AfterValidator(_in_order)] | None = None
     """Changes over time in this direction alone."""
+    traffic: Traffic | None = None
+    """Competing traffic in this direction alone."""
 
 
 class Profile(BothWays):
@@ -154,6 +157,8 @@ class Link(BothWays):
     """The largest IP packet, which is the same for all clients; 1500 bytes by default."""
     schedule: Annotated[list[Step], AfterValidator(_in_order)] | None = None
     """Changes over time, such as outages and handovers."""
+    traffic: Traffic | None = None
+    """Sources of competing packets, each a rate or a mapping, which share the link's queue."""
     uplink: OneWay | None = None
     """Overrides for packets from the client."""
     downlink: OneWay | None = None
@@ -195,6 +200,7 @@ class DirectedLinkSettings(Phase):
     """One direction of one link: how it starts, and the phases that follow."""
 
     schedule: list[Phase] = Field(default_factory=list)
+    traffic: Traffic | None = None
 
     def phases(self) -> tuple[Phase, ...]:
         return (self, *self.schedule)
@@ -224,7 +230,9 @@ def resolve(link: Link, *overrides: Link | None) -> ClientLink:
 def _merge(layers: list[Link], direction: Direction) -> DirectedLinkSettings:
     values: dict[str, Any] = dict(_DEFAULTS)
     changes: list[tuple[float, dict[str, Any]]] = []
+    traffic = None
     for layer in layers:
+        traffic = _traffic_toward(layer, direction, traffic)
         values |= (layer.profile.toward(direction) if layer.profile else {}) | layer.toward(
             direction
         )
@@ -232,7 +240,7 @@ def _merge(layers: list[Link], direction: Direction) -> DirectedLinkSettings:
         if layer.schedule is not None or own is not None:
             changes = [(step.at, step.toward(direction)) for step in layer.schedule or ()]
             changes += [(change.at, change.given()) for change in own or ()]
-    start = DirectedLinkSettings.model_construct(schedule=[], **values)
+    start = DirectedLinkSettings.model_construct(schedule=[], traffic=traffic, **values)
     _check(start, f"the {direction}")
     if start.loss == 1 and start.burst != INDEPENDENT:
         raise BadKey(
@@ -246,6 +254,16 @@ def _merge(layers: list[Link], direction: Direction) -> DirectedLinkSettings:
         _check(phase, f"the {direction} from {format_seconds(at)} on")
     start.schedule.extend(phases.values())
     return start
+
+
+def _traffic_toward(
+    layer: "Link | Cell", direction: Direction, below: list[Source] | None
+) -> list[Source] | None:
+    """An empty list takes away what a lower layer has."""
+    for own in (getattr(layer, direction), layer):
+        if own and own.traffic is not None:
+            return own.traffic or None
+    return below
 
 
 def _check(phase: Phase, where: str) -> None:
@@ -279,6 +297,8 @@ class Capacity(Settings):
     """What other users take of it all the time, as a share or as a rate."""
     queue: Queue | None = None
     """What may wait for the cell, first come first served; 100ms by default."""
+    traffic: Traffic | None = None
+    """Sources of competing packets, each a rate or a mapping, which share the cell's queue."""
 
 
 class Cell(Capacity):
@@ -295,12 +315,15 @@ class Cell(Capacity):
             raise BadKey("rate", "a cell needs a rate, such as 100Mbit.")
         return self
 
+    def traffic_toward(self, direction: Direction) -> list[Source] | None:
+        return _traffic_toward(self, direction, None) if self.toward(direction) else None
+
     def toward(self, direction: Direction) -> Phase | None:
         """The rate and queue that are left for the clients, or None if there is no limit."""
         own = getattr(self, direction) or Capacity()
         rate, background = own.rate or self.rate, own.background or self.background
         if not rate:
-            if own.background or own.queue:
+            if own.background or own.queue or own.traffic:
                 raise BadKey(f"{direction}.rate", "this direction needs a rate, such as 100Mbit.")
             return None
         taken = background.value * (rate if background.unit == "share" else 1) if background else 0

@@ -144,8 +144,10 @@ class VirtualAir:
         *_, self._deadline = self._take(self.state, max(now, self._now), -math.inf)
         return read_counters(self.state, self.topology)
 
-    def measure(self) -> LinkMeasured:
-        return measure_model(self._network, self.state)
+    def measure(self, now: float = 0.0) -> LinkMeasured:
+        now = max(now, self._now)
+        *_, self._deadline = self._take(self.state, now, -math.inf)
+        return measure_model(self._network, self.state, now)
 
     def _number(self, source: int, destination: int) -> int:
         if destination == EVERYONE:

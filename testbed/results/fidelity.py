@@ -84,6 +84,10 @@ class Fidelity:
         notes += [*self._on_modems(), *self._on_apps(), *self._on_overflow()]
         return {"ok": not notes, "notes": notes, "links": self._link.rows if self._link else []}
 
+    def traffic(self) -> dict[str, Any]:
+        """What the summary gains where other users' packets competed with the job's."""
+        return {"traffic": self._link.traffic} if self._link and self._link.traffic else {}
+
     def _on_compute(self) -> Iterator[str]:
         if worst := self._worst_overrun:
             name = self._name_of(worst.client)

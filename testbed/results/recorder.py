@@ -297,6 +297,7 @@ class Recorder:
             "updates": dict(self._updates) | unfinished,
             **{direction: traffic(direction) for direction in DIRECTIONS},
             **({"backhaul": self._edges.summary()} if self._edges else {}),
+            **self._fidelity.traffic(),
             "fidelity": self._fidelity.verdict(),
             "notices": list(dict.fromkeys(self._notices)),
             "model_sha256": self._model_sha256,

@@ -23,7 +23,7 @@ from testbed.core.plugins import Choice
 from testbed.core.settings import AnyCase, BadKey, Settings
 from testbed.core.topology import Topology
 from testbed.core.units import Seconds
-from testbed.link.network import NetworkSpec
+from testbed.link.network import NetworkSpec, places_of
 from testbed.link.settings import Cell, Link
 from testbed.message.noise_settings import Noise
 from testbed.message.settings import CodecSettings, MessageSettings, NoiseSettings, Weighting
@@ -195,6 +195,9 @@ class Scenario(Settings):
             if not issubclass(transport.plugin, DatagramTransport | IdealTransport):
                 cause = f"{transport.name} uses the kernel's sockets, which need the real clock."
                 raise BadKey(key, f"{cause} Use transport quic or ideal, or clock: real.")
+        for place in places_of(self.network) if self.uses_ideal_transport else ():
+            cause = f"ideal has no packets for the `traffic` of the {place.name} to compete with."
+            raise BadKey("transport", f"{cause} Use fountain, or write cell.background.")
         if self.emulator == "netem":
             cause = "netem is in the kernel, which has no virtual clock."
             raise BadKey("emulator", f"{cause} Write emulator: auto, or clock: real.")

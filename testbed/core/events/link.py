@@ -104,3 +104,5 @@ class LinkMeasured(Event, frozen=True):
     """One for each directed link: what was asked beside what was measured."""
     notes: list[str]
     """Where the link did not hold, each with its fix."""
+    traffic: list[dict[str, Any]] = msgspec.field(default_factory=list)
+    """One for each source of competing traffic, whose packets are in no other count."""

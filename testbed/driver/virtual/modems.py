@@ -101,7 +101,7 @@ class ModemNetwork(SimulatedNetwork):
             self.events += modem.events
             by_node.setdefault(modem.station.node, []).append(modem)
         accounts = [ModemAccount(n, 0.0, 0.0, 0.0, 0, details_of(by_node[n])) for n in by_node]
-        return [*self.events, *accounts, self.air.measure()]
+        return [*self.events, *accounts, self.air.measure(self.now)]
 
     def next_event(self) -> float:
         timer = self._timers[0][0] if self._timers else NEVER

@@ -7,6 +7,7 @@ from testbed.core.seeds import derive_seed
 from testbed.core.topology import Topology
 from testbed.link.model import state as tables
 from testbed.link.model.shaper import capacity_until
+from testbed.link.model.sources import count_sources, fill_sources
 from testbed.link.model.state import BEFORE_THE_CLOCK, NO_LINK, NO_SLOT, State, Table, table
 from testbed.link.network import NetworkSpec
 from testbed.link.settings import Phase
@@ -40,6 +41,7 @@ def build_state(network: NetworkSpec, now: float) -> State:
         losses=table(tables.LOSSES, 3 * topology.link_count).reshape(-1, 3),
         slots=table(tables.SLOT, MAX_BYTES_UNDER_WAY // max(network.mtu, 1500)),
         events=table(tables.EVENT, 2 * MAX_EVENTS).reshape(2, -1),
+        sources=table(tables.SOURCE, count_sources(network)),
         journal=table(tables.ENTRY, MAX_EVENTS if network.pcap_folder else 0),
     )
     totals, links = state.totals[0], state.links
@@ -70,6 +72,7 @@ def build_state(network: NetworkSpec, now: float) -> State:
         cell.cell = links["cell"][members] = number
         cell.is_uplink = direction == "uplink"
         cell.next_receiver, links["next_receiver"][members[:-1]] = members[0], members[1:]
+    fill_sources(state, network)
     return state
 
 

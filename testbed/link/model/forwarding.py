@@ -24,6 +24,7 @@ from testbed.link.model.state import (
     PASSED,
     State,
 )
+from testbed.link.model.traffic import compete
 
 _IP_HEADER_BITS = 160
 
@@ -61,6 +62,7 @@ def run_cells(state: State, now: float) -> None:
         if event.link != link.cell:
             _join_cell(state, event.slot, event.at)
         else:
+            compete(state, link, event.at)
             link.head = packet.next
             _schedule(state, event.link)
             if link.is_uplink:
@@ -98,10 +100,11 @@ def _join_cell(state: State, slot: int, now: float) -> None:
     packet = state.slots[slot]
     number = state.links[packet.link].cell
     cell = state.links[number]
+    compete(state, cell, now)
     if is_full(state, cell, now):
         _join_links(state, slot, now, True)
         return
-    packet.queued_at, packet.next = now, NO_SLOT
+    packet.queued_at, packet.next, packet.followed_by = now, NO_SLOT, 0
     packet.holders += 1
     cell.waiting += packet.size
     if cell.head == NO_SLOT:
@@ -118,8 +121,9 @@ def _schedule(state: State, number: int) -> None:
     cell = state.links[number]
     if cell.head != NO_SLOT:
         packet = state.slots[cell.head]
-        cell.waiting -= packet.size
+        cell.waiting -= packet.size + packet.followed_by
         left = book(state, cell, packet.queued_at, packet.size)
+        cell.booked += packet.followed_by
         push(state, state.events[CELL_EVENTS], left, cell.head, number)
 
 
@@ -132,6 +136,7 @@ def _join_links(state: State, slot: int, now: float, overflowed_cell: bool) -> N
     taken = False
     while number != NO_LINK:
         link = state.links[number]
+        compete(state, link, now)
         if overflowed_cell or is_full(state, link, now):
             link.overflowed += 1
             link.copies_overflowed += is_copy

@@ -51,6 +51,8 @@ LINK = record(
     "cell is_uplink next_receiver "
     # A cell's queue is a list of slots, whose first is being sent. The others' bytes are `waiting`.
     "head tail waiting "
+    # Its rows in the table of competing sources.
+    "first_source sources "
     # A cell's row counts each broadcast once. A link's row counts its copies, also apart.
     "packets wire_bytes air_bytes overflowed dropped transmitted duplicated corrupted "
     "copies_air_bytes copies_overflowed copies_dropped",
@@ -60,7 +62,10 @@ LINK = record(
 LOSSES = record("watched lost expected_lost variance ended expected_ended")
 INDEPENDENT_LOSS, IN_PACKETS, IN_SECONDS = range(3)
 # `link` is a cell's row for a broadcast. `next` chains the free slots, and those in a cell's queue.
-SLOT = record("offered_at queued_at position", "size link holders next busy_period")
+# There, a packet may be `followed_by` some bytes of competing traffic.
+SLOT = record("offered_at queued_at position", "size link holders next busy_period followed_by")
+# A source of competing traffic. Its times are since round 1 began.
+SOURCE = record("interval mean_on mean_off next_at on_until", "size key periods packets overflowed")
 # A delivery is due `at`. The packet `left` the last queue, as byte number `position` of its link,
 # in that link's busy period. In a cell's event, only `at`, `slot` and `link` count.
 EVENT = record("at left position", "order slot link flipped_bit busy_period")
@@ -83,5 +88,6 @@ class State(NamedTuple):
     """One for each packet that is under way. Whoever drives the model keeps the contents."""
     events: Table
     """Two event queues: DELIVERIES and CELL_EVENTS."""
+    sources: Table
     journal: Table
     """What became of each packet, for a capture; empty without one. An entry holds its slot."""

@@ -6,6 +6,7 @@ from typing import Any
 from testbed.core.events.link import LinkMeasured
 from testbed.core.units import format_rate
 from testbed.link.measurement import FIX_THE_LOAD
+from testbed.link.model.sources import traffic_rows
 from testbed.link.model.state import Row, State
 from testbed.link.model_report import loss_notes, model_row
 from testbed.link.network import NetworkSpec
@@ -32,7 +33,7 @@ def measure(
         notes.append(f"This machine dropped {drops} packets that the link did not. {FIX_THE_LOAD}")
     for number, asked in enumerate(settings):
         notes += loss_notes(topology.link_name(number), asked, state.losses[number])
-    return LinkMeasured(rows, notes)
+    return LinkMeasured(rows, notes, traffic_rows(state, network, timing.pump[0].ring_empty_at))
 
 
 def _row(
