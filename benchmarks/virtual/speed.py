@@ -20,7 +20,9 @@ JOB = {"app": APP, "clock": "virtual", "link": LOSSY_LTE}
 FLOWER_ENVIRONMENT = Path(os.environ.get("TESTBED_BENCH_FLOWER", "build/flower-simulation"))
 # Ray gets a network with nothing but loopback, and none of its processes outlives the run.
 _ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
-_START = 'ip link set lo up && mount -t tmpfs tmpfs /mnt && exec "$@"'
+# Without that file it asks cloud metadata services where it is, even with usage stats off.
+_START = """ip link set lo up && mount -t tmpfs tmpfs /mnt &&
+echo 'max_workers: 1' >/mnt/ray_bootstrap_config.yaml && exec "$@" """
 
 
 def _rounds(whole: int) -> int:
@@ -44,6 +46,7 @@ def flower(folder: Path) -> Iterator[Result]:
         64,
     ]
     settings = {"HOME": "/mnt", "RAY_TMPDIR": "/mnt", "RAY_USAGE_STATS_ENABLED": "0"}
+    settings["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # It then seeks no address but loopback.
     theirs = min(measure(command, folder / f"flower-{n}", **settings).seconds for n in range(2))
     assert "All rounds are done." in (folder / "flower-1" / "log").read_text()
     for transport, target in (("fountain", 2), ("ideal", 3)):

@@ -22,7 +22,7 @@ def fill_sources(state: State, network: NetworkSpec) -> None:
         queue.first_source, queue.sources = used, len(sources)
         for index, source in enumerate(sources):
             row = state.sources[used + index]
-            row.size, row.interval = source.size, 8 * source.size / source.rate
+            row["size"], row.interval = source.size, 8 * source.size / source.rate
             row.mean_on, row.mean_off = source.mean_on or 0, source.mean_off or 0
             row.key = derive_seed(network.seed, "traffic", name, direction, index)
         used += len(sources)
@@ -38,6 +38,6 @@ def traffic_rows(state: State, network: NetworkSpec, now: float) -> list[dict[st
     queues = [place[:2] for place in places_of(network) for _ in place.sources]
     return [
         {"queue": name, "direction": direction, "packets": int(row.packets)}
-        | {"wire_bytes": int(row.packets * row.size), "overflowed": int(row.overflowed)}
+        | {"wire_bytes": int(row.packets * row["size"]), "overflowed": int(row.overflowed)}
         for (name, direction), row in zip(queues, state.sources, strict=True)
     ]
