@@ -12,6 +12,7 @@ from testbed.flower.exchanges import Exchanges
 
 PATIENCE_SECONDS = 5.0
 _POLLS_OF_A_LOOP = 3
+_MOST_POLLS = 100_000  # The virtual clock stands still in a loop that never sleeps.
 
 
 class Quorum:
@@ -81,7 +82,7 @@ class Quorum:
         file, line, now = caller.f_code.co_filename, caller.f_lineno, self._rounds.driver.now()
         count, since = self._polls.get((file, line), (0, now))
         self._polls[file, line] = (count + 1, since)
-        if count > _POLLS_OF_A_LOOP and now - since > PATIENCE_SECONDS:
+        if count > (_POLLS_OF_A_LOOP if now - since > PATIENCE_SECONDS else _MOST_POLLS):
             raise RunError(
                 f"The app waits for more clients ({file}, line {line}), but the scenario has "
                 f"{self._exchanges.clients}. Raise `clients`, or lower the app's minimum."

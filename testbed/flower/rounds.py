@@ -136,6 +136,11 @@ class Rounds:
         """Whether a strategy has started the present round."""
         return self._round is not None and self._round.label is not None
 
+    @property
+    def is_timed(self) -> bool:
+        """False during the experimenter's work."""
+        return not self._watch.is_aside
+
     def elapsed(self) -> float:
         """The links' time: since round 1 began, with all pauses."""
         return max(self.driver.now() - self._origin, 0.0)

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from testbed.codec.base import Array, Arrays
-from testbed.core.delivery import Delivery, Send
+from testbed.core.delivery import Delivery, Send, Timing
 from testbed.core.events import Event
 from testbed.core.nodes import SERVER
 from testbed.message import framing
-from testbed.message.coder import NO_REFERENCE, Author, Reference
+from testbed.message.coder import NO_REFERENCE, Author, Coder, Reference
 from testbed.message.endpoint import Endpoint, Packed, count_record, plain_blocks, raw_sizes
 from testbed.message.erasures import Concealer
 from testbed.message.exact import is_lossless
@@ -31,16 +31,18 @@ class ClientEndpoint(Endpoint):
         self, settings: MessageSettings, report: Callable[[Event], None] | None = None
     ) -> None:
         super().__init__(settings, report)
-        self.state = ClientState()
+        self.state, self._settings = ClientState(), settings
         self._noiseless = settings.noise.exact_records("downlink")
         self._request, self._peer = RequestInfo(), SERVER
         self._carried: list[int] = []
+        self._last_sent: Timing | None = None
 
     def unpack(self, delivery: Delivery) -> Parcel:
         """Raises Dropped if the request cannot be used. The reply is then `refuse`."""
         request, header, catch_ups, blocks = framing.read(delivery, RequestInfo, self._erasures)
         self._request, self._peer = request, delivery.sender
         self.state.feedback.settle(delivery.message, request)
+        self._last_sent = delivery.measured.sent
         if request.faded:
             raise Dropped("the downlink was in a deep fade")
         if self._plain:
@@ -68,8 +70,9 @@ class ClientEndpoint(Endpoint):
         blocks = plain = plain_blocks(parcel.records)
         reply = ReplyInfo()
         if not self._plain:
+            coder = self._reply_coder(message, parcel, plain)
             encoder = ReplyEncoder(
-                self._up, self._uplink, self.state, self._request, self._carried, message
+                coder, self._uplink, self.state, self._request, self._carried, message
             )
             blocks = [encoder.encode(record, arrays) for record, arrays in parcel.records.items()]
             if encoder.carried:
@@ -85,6 +88,23 @@ class ClientEndpoint(Endpoint):
         reply = ReplyInfo(refusal=str(cause), out_of_step=isinstance(cause, OutOfStep))
         send = self._send(message, reply, b"", [])
         return send, {self._peer: send.size_for(self._peer)}
+
+    def _reply_coder(self, message: int, parcel: Parcel, plain: list[Block]) -> Coder:
+        """With the options that the server has assigned, and the ratio that meets the deadline."""
+        choice, deadline = self._uplink.codec, self._uplink.deadline
+        if self._request.codec:
+            choice, deadline = self._settings.codec.recoded(self._request.codec)
+        options = choice.options
+        if deadline:
+            exact = sum(block.size for block in plain if block.label.record in self._uplink.exact)
+            coded = sum(block.size for block in plain) - exact
+            fixed, most = len(parcel.header) + exact, getattr(options, "ratio", None) or 1.0
+            self.state.budget.observe(self._last_sent, deadline)
+            if coded:
+                ratio = self.state.budget.ratio_for(message, deadline, fixed, coded, most)
+                options = options.model_copy(update={"ratio": ratio})
+        same = options is self._uplink.codec.options
+        return self._up if same else Coder(choice.plugin(options), self._erasures)
 
     def _send(self, message: int, info: ReplyInfo, header: bytes, blocks: list[Block]) -> Send:
         own = framing.write_own(info, header, [], blocks, self._erasures)

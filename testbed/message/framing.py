@@ -11,7 +11,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -130,6 +130,8 @@ class RequestInfo(msgspec.Struct, frozen=True, omit_defaults=True, rename=lambda
     model_wanted: bool = False
     noise: NoiseDraw | None = None
     faded: bool = False
+    codec: dict[str, Any] = msgspec.field(default={}, name="C")
+    """Options that the server has assigned to the reply's codec."""
     seeding: Seeding | None = msgspec.field(default=None, name="S")
 
 

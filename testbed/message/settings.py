@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_validator
 
 from testbed.codec.base import Codec
 from testbed.codec.registry import CODECS
@@ -14,6 +14,7 @@ from testbed.core.errors import suggest
 from testbed.core.nodes import DIRECTIONS, Direction
 from testbed.core.plugins import Choice, Registry
 from testbed.core.settings import AnyCase, BadKey, Settings, explain
+from testbed.core.units import Seconds
 from testbed.message.noise_settings import NOISES, AwgnOptions
 
 Missing = Annotated[Literal["drop", "keep", "rescale"], AnyCase]
@@ -121,6 +122,7 @@ class Coding:
     error_accumulation: Timing
     exact: frozenset[str]
     """Records that travel without loss."""
+    deadline: float | None = None
 
 
 class CodecSettings(_ForEachDirection):
@@ -132,6 +134,8 @@ class CodecSettings(_ForEachDirection):
     """Code each record against its best reference; not on the downlink of `udp`."""
     error_accumulation: Annotated[bool | str, AfterValidator(_check_timing)] = True
     """Error feedback, `before` or `after` a client next trains; `true`: if the codec wants it."""
+    deadline: Annotated[Seconds, Field(gt=0)] | None = None
+    """Each upload gets the bytes that its link has lately carried in this time; for `nnc`."""
 
     def towards(self, direction: Direction) -> Coding:
         one_way = self.one_way(direction)
@@ -143,7 +147,21 @@ class CodecSettings(_ForEachDirection):
         # Only a residual keeps the error of the downlink's codec out of the server's model.
         rebases = direction == "uplink" and not self.one_way("downlink").choice.plugin.lossless
         differences = one_way.differences and (lossy or rebases)
-        return Coding(choice, differences, lossy and timing, self.exact_records(direction))
+        exact = self.exact_records(direction)
+        return Coding(choice, differences, lossy and timing, exact, one_way.deadline)
+
+    def recoded(self, options: Mapping[str, Any]) -> tuple[Choice[Codec], float | None]:
+        """The uplink's codec and deadline with these options. Raises BadKey."""
+        uplink = self.one_way("uplink")
+        for key in sorted(options.keys() & type(self).model_fields.keys()):
+            if key != "deadline" or not uplink.deadline:
+                raise BadKey(f"codec.{key}", "it must be written in the scenario.")
+        try:
+            changed = self.model_validate(uplink.written() | dict(options))
+        except ValidationError as error:
+            raise _blamed_on("codec", error) from None
+        _check_deadline(changed)
+        return changed.choice, changed.deadline
 
 
 class NoiseSettings(_ForEachDirection):
@@ -194,6 +212,7 @@ class MessageSettings(Settings):
         if transport and not transport.plugin.reliable:
             missing = getattr(transport.options, "missing", "keep")
             _check_holes(codec, transport.name, missing)
+        _check_deadline(codec)
         _check_noise(noise, rounds, run_config or {})
         return cls(codec=codec, noise=noise, missing=missing, rounds=rounds, weighting=weighting)
 
@@ -229,7 +248,7 @@ class MessageSettings(Settings):
             )
         differences = coding.differences or bool(noise and noise.differential)
         timing = not self.missing and coding.error_accumulation
-        return Coding(coding.codec, differences, timing, coding.exact)
+        return Coding(coding.codec, differences, timing, coding.exact, coding.deadline)
 
     def plugins(self) -> list[Choice[Any]]:
         """The codecs and noises that are in use."""
@@ -257,6 +276,22 @@ def _check_holes(codec: CodecSettings, transport: str, missing: Missing | None) 
                 f"{choice.name} makes up for lost packets by itself, and rescale would do so a "
                 "second time. Use missing: keep.",
             )
+
+
+def _check_deadline(codec: CodecSettings) -> None:
+    if "deadline" in _as_mapping(codec.downlink):
+        raise BadKey("codec.downlink.deadline", "only uploads take one. Write it under uplink.")
+    uplink = codec.one_way("uplink")
+    if not uplink.deadline:
+        return
+    choice = uplink.choice
+    if not getattr(choice.plugin, "meets_ratio", False):
+        raise BadKey("codec.deadline", f"{choice.name} cannot meet a byte budget. Use codec nnc.")
+    try:
+        choice.plugin.Options.model_validate(choice.options.written() | {"ratio": 1})
+    except ValidationError as error:
+        cause = explain(error)[0].partition(": ")[2]
+        raise BadKey("codec.deadline", f"it sets each upload's ratio, and {cause}") from None
 
 
 def _check_noise(noise: NoiseSettings, rounds: int | None, config: Mapping[str, object]) -> None:

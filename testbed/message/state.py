@@ -8,6 +8,7 @@ import msgspec
 from testbed.codec import stream
 from testbed.codec.base import Array
 from testbed.codec.header import read_header
+from testbed.message.budget import UploadBudget
 from testbed.message.coder import NO_CODEC, Reference
 from testbed.message.feedback import ErrorFeedback
 
@@ -43,6 +44,7 @@ class ClientState:
     """The concealer's count of bytes sent and arrived."""
     codec_memory: dict[int, dict[str, Array]] = field(default_factory=dict)
     """By slot, what the uplink's codec keeps from one reply to the next."""
+    budget: UploadBudget = field(default_factory=UploadBudget)
 
     def to_bytes(self) -> bytes:
         """For a client whose process ends after each message. Shared arrays are stored once."""

@@ -16,7 +16,7 @@ from testbed.results.files import Row
 from testbed.results.spill_store import SpillStore
 from testbed.results.transfers import microseconds
 
-COLUMNS = ("round", "client", "group", "compute_seconds", "update", "cause")
+COLUMNS = ("round", "client", "group", "compute_seconds", "update", "cause", "staleness")
 
 
 @dataclass(slots=True)
@@ -32,6 +32,8 @@ class _ClientRound:
     absence: str = ""
     awaited: int = 0
     """Updates that were open as the round ended, less those that have arrived since."""
+    staleness: int = 0
+    """How many rounds later its last update arrived."""
 
     def update(self, round_finished: bool) -> str:
         if any(miss.kind == "train" for miss in self.missed):
@@ -55,6 +57,7 @@ class _ClientRound:
             else microseconds(sum(work.compute_seconds for work in self.work)),
             "update": self.update(round_finished),
             "cause": "; ".join(causes) or self.absence,
+            "staleness": self.staleness if self.update(round_finished) == "delivered" else None,
             **{
                 f"{work.kind}.{name}": value
                 for work in self.work
@@ -87,6 +90,7 @@ class Clients:
                 part.missed.append(event)
             case StaleUpdate():
                 part.awaited -= 1
+                part.staleness = event.staleness
 
     def end_round(self, ended: RoundEnded) -> None:
         parts = self.store.edit(ended.round)

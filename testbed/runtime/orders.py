@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from testbed.core.events.learning import AppOrder
 from testbed.core.nodes import SERVER
 from testbed.scenario import Scenario
+from testbed.scenario.control import control_order
 from testbed.scenario.edge import edge_orders, faults_by_node
 from testbed.scenario.faults import Faults
 
@@ -39,4 +40,5 @@ class AppOrders:
             node_config={} if node == SERVER else scenario.devices()[node].node_config,
             faults=self._has_faults,
             edges=edge_orders(scenario) if node == SERVER else {},
+            control=control_order(scenario) if node == SERVER else {},
         )

@@ -6,6 +6,8 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from testbed.codec.registry import CODECS
+from testbed.control.allocation import ALLOCATIONS
+from testbed.control.selection import SELECTIONS
 from testbed.core.plugins import Registry
 from testbed.core.settings import Settings
 from testbed.message.noise_settings import NOISES
@@ -15,7 +17,7 @@ from testbed.scenario.transports import ALL_TRANSPORTS
 
 Schema = dict[str, Any]
 
-REGISTRIES: tuple[Registry[Any], ...] = (ALL_TRANSPORTS, CODECS, NOISES)
+REGISTRIES: tuple[Registry[Any], ...] = (ALL_TRANSPORTS, CODECS, NOISES, SELECTIONS, ALLOCATIONS)
 _TAKE_A_BARE_NAME = ("Compute", "Link", "Profile", "Trace")
 
 

@@ -18,6 +18,7 @@ class Nnc(Codec):
 
     Options = NncOptions
     options: NncOptions
+    meets_ratio = True
     seeded = False
 
     @property

@@ -63,6 +63,8 @@ class Clients:
         self._clients: dict[int, _Client] = {}
         self._latest: Send
         self._predictable = scenario.uses_ideal_transport or scenario.transport.plugin.reliable
+        if any(each.coding("uplink").deadline for each in scenario.messages.each()):
+            self._predictable = False  # The reply depends on what is measured until then.
         self._timely: dict[str, bool] = {}
         """For each kind of request, whether its latest call had to wait for the request."""
         self._held_back: dict[str, dict[_Call, None]] = {}

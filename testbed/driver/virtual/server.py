@@ -65,7 +65,7 @@ class VirtualServer:
     def now(self) -> float:
         if self._measures:
             before, self._cpu.seconds = getattr(self._cpu, "seconds", 0.0), time.thread_time()
-            if not self._rounds._watch.is_aside:
+            if self._rounds.is_timed:
                 self._at += self._cpu.seconds - before
         return self._at
 
