@@ -10,14 +10,14 @@ from testbed.flower.driver import Driver, TransportPort
 from testbed.flower.exchanges import Backend, Exchanges, Request
 from testbed.flower.wire import parcel_to_reply, requests_to_parcels, transmit
 from testbed.message.parcel import Dropped
-from testbed.message.server import ServerEndpoint
 from testbed.message.settings import MessageSettings
+from testbed.message.variants import ServerEndpoints
 
 
 class LinkBackend(Backend):
     def __init__(self, order: AppOrder, driver: Driver, port: TransportPort) -> None:
         settings = MessageSettings.model_validate(order.messages)
-        self._endpoint = ServerEndpoint(settings, order.seed, driver.report, order.starts)
+        self._endpoint = ServerEndpoints(settings, order.seed, driver.report, order.starts)
         self._node, self._driver, self._port = order.node, driver, port
 
     def send(self, requests: list[Request], contents: Mapping[int, RecordDict]) -> None:

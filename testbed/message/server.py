@@ -12,7 +12,7 @@ from testbed.core.events import Event
 from testbed.core.events.message import RecordCounts
 from testbed.core.seeds import derive_seed
 from testbed.message import framing
-from testbed.message.coder import NO_REFERENCE, Author, Reference
+from testbed.message.coder import NO_REFERENCE, Author, Coder, Reference
 from testbed.message.downlink import Downlink, Route
 from testbed.message.effects import Effects
 from testbed.message.endpoint import Endpoint, Packed, count_record, plain_blocks, raw_sizes
@@ -32,7 +32,7 @@ from testbed.message.parcel import Dropped, OutOfStep, Parcel
 from testbed.message.prediction import slot_of, use_slots
 from testbed.message.references import ReferenceStore, Version
 from testbed.message.residual import clip
-from testbed.message.settings import MessageSettings
+from testbed.message.settings import Coding, MessageSettings
 
 _NEARLY_ALL = 0.75  # Of the clients. An exchange with so many keeps them on one stream.
 
@@ -159,6 +159,9 @@ class ServerEndpoint(Endpoint):
         """The client has died. If it comes back, it holds nothing."""
         self._release(self._clients.pop(client, _Client()))
 
+    def _uplink_of(self, client: int) -> tuple[Coding, Coder]:
+        return self._uplink, self._up
+
     def _pack_plain(self, exchange: _Exchange, parcels: Mapping[int, Parcel]) -> Iterator[Packed]:
         blocks, own = plain_blocks(next(iter(parcels.values())).records), {}
         for client, parcel in parcels.items():
@@ -234,7 +237,8 @@ class ServerEndpoint(Endpoint):
         pinned = {version.number for version in held.values()}
         pinned.update(v.number for other in client.open.values() for v in other.versions.values())
         last_values = self.references.find(client.last_values)
-        looks_ahead = exchange.kind == "train" and self._uplink.error_accumulation == "before"
+        uplink, up = self._uplink_of(number)
+        looks_ahead = exchange.kind == "train" and uplink.error_accumulation == "before"
         request = RequestInfo(
             references=list(origins),
             pinned=sorted(pinned - origins.keys()),
@@ -252,7 +256,7 @@ class ServerEndpoint(Endpoint):
             noise=draws.get(number),
             faded=number in draws and draws[number] is None,
             seeding=Seeding(self._seed, exchange.round, number)
-            if self._up.codec.seeded or self._down.codec.seeded
+            if up.codec.seeded or self._down.codec.seeded
             else None,
         )
         for record, route in routes.items():
@@ -273,7 +277,8 @@ class ServerEndpoint(Endpoint):
             reference = request.last_values[label.number].reference
             origin = reference.arrays
         known = {} if label.mode == Mode.RESIDUAL else origin
-        decoded = self._up.decode(block, reference, concealer, known, author)
+        _, up = self._uplink_of(author.client)
+        decoded = up.decode(block, reference, concealer, known, author)
         exposed = decoded.values.keys() - decoded.exact if block.body else ()
         decoded.values.update(concealer.rescale(decoded.values, known, exposed))
         arrays = decoded.added_to(origin) if label.mode == Mode.RESIDUAL else decoded.values

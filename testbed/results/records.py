@@ -64,10 +64,12 @@ class Records:
         for direction in DIRECTIONS:
             counts = self._counts[direction].values()
             cause = _ALL_EXACT if any(each.raw_bytes for each in counts) else _NO_ARRAYS
-            lossy = not self._settings.coding(direction).codec.plugin.lossless
+            variants = self._settings.each()
+            lossy = any(not each.coding(direction).codec.plugin.lossless for each in variants)
+            noisy = any(each.noise.towards(direction) for each in variants)
             if lossy and not any(each.lossy_values for each in counts):
                 yield f"codec.{direction}", cause
-            if self._settings.noise.towards(direction) and not any(c.noisy_values for c in counts):
+            if noisy and not any(c.noisy_values for c in counts):
                 yield f"noise.{direction}", cause
         if self._settings.weighting != "none" and not self._weighted:
             yield "weighting", _NO_UPDATES

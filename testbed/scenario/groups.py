@@ -12,6 +12,7 @@ from testbed.core.settings import BadKey, Settings
 from testbed.core.units import Fraction, Size
 from testbed.link.settings import Cell, Link
 from testbed.scenario.app import ROUNDS_KEY
+from testbed.scenario.coding import PluginOverride
 from testbed.scenario.compute import ComputeField
 from testbed.scenario.edge import Edge
 from testbed.scenario.faults import Faults
@@ -55,6 +56,10 @@ class Overrides(Settings):
     """Late joins, crashes and restarts."""
     config: NodeConfig | None = None
     """Overrides of the run config, as its ClientApp sees it."""
+    codec: PluginOverride | None = None
+    """Other options for the scenario's codec, or with a name, another codec."""
+    noise: PluginOverride | None = None
+    """Other options for the scenario's noise, or with a name, another noise."""
 
 
 def refuse_shared(dotted_key: str) -> None:
