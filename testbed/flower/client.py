@@ -71,6 +71,7 @@ class Responder:
         arrays = (array for record in parcel.records.values() for array in record.values())
         self._uncollected_bytes += sum(array.nbytes for array in arrays)
         del delivery, parcel  # The app has its own copy, and may need the memory.
+        deadline -= envelope.offline_for
         if (ttl := deadline - driver.now()) <= 0:
             return
         request = request_from(content, envelope, node, ttl)

@@ -19,6 +19,7 @@ from testbed.core.units import format_seconds
 from testbed.flower.failures import FailurePolicy
 from testbed.flower.messages import Envelope, client_of, kind_of
 from testbed.flower.metrics import metrics_of
+from testbed.flower.presence import OFFLINE, WENT_OFFLINE, Presence
 from testbed.flower.private import ErrorCode, remove_content_from_message, set_message_id
 from testbed.flower.rounds import Rounds
 
@@ -101,6 +102,7 @@ class Exchanges:
         self.clients = clients
         self.lost: dict[int, ClientLost] = {}
         self.watcher: Watcher | None = None
+        self.presence = Presence(rounds)
         self._backend = backend
         self.rounds = rounds
         self._driver = rounds.driver
@@ -125,6 +127,9 @@ class Exchanges:
             for request in requests:
                 if lost := self.lost.get(request.client):
                     self._miss(request, lost.cause, ErrorCode.NODE_UNAVAILABLE)
+                elif request.envelope.offline_for == request.wait > 0:
+                    self._miss(request, OFFLINE, ErrorCode.NODE_UNAVAILABLE)
+            self.presence.moved_on()
             with self.rounds.working("coding"):
                 self._dispatch(request.client for request in requests)
             return requests
@@ -216,6 +221,7 @@ class Exchanges:
             group_id=metadata.group_id,
             round=self.rounds.number,
             turn=self.rounds.next_turn(client, metadata.message_type),
+            offline_for=max(wait - self.presence.seconds_left(client), 0.0),
         )
         content = message.content
         if self._queues[client]:  # The app may change its records while this one waits.
@@ -224,7 +230,7 @@ class Exchanges:
         request = Request(client, kind_of(message), envelope, wait, now + wait, stub, content)
         self._queues[client].append(request)
         self.open[message_id] = request
-        heapq.heappush(self._deadlines, (request.deadline, message_id))
+        heapq.heappush(self._deadlines, (request.deadline - envelope.offline_for, message_id))
         self._open_by_kind[request.kind] += 1
         self.rounds.opened(client, request.kind)
         return request
@@ -251,13 +257,16 @@ class Exchanges:
         now, clients = self._driver.now(), []
         while self._next_deadline() <= now:
             request = self.open[heapq.heappop(self._deadlines)[1]]
+            clients.append(request.client)
+            if request.envelope.offline_for:
+                self._give_up(request, WENT_OFFLINE, ErrorCode.NODE_UNAVAILABLE)
+                continue
             # Flower answers a message whose time to live ends before the app stops waiting.
             expired = request.wait == request.stub.metadata.ttl
             request.left_out = not expired
             code = ErrorCode.MESSAGE_UNAVAILABLE if expired else ErrorCode.REPLY_MESSAGE_UNAVAILABLE
             cause = f"no reply within {format_seconds(request.wait)}"
             self._give_up(request, cause, code, timed_out=True)
-            clients.append(request.client)
         self._dispatch(clients)
 
     def _next_deadline(self) -> float:

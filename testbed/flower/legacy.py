@@ -101,6 +101,7 @@ def _adapt_sampling(grid: LinkGrid) -> None:
         criterion: Criterion | None = None,
     ) -> list[ClientProxy]:
         wanted = max(num_clients, min_num_clients or 0)
+        grid.quorum.require(wanted)  # Before they are counted, since it may wait for some.
         count = min(num_clients, len(self))
         if grid.quorum.selects():
             self.wait_for(wanted)

@@ -23,13 +23,15 @@ FIRST_NODE_ID = 1000
 _ROUND_NUMBER = re.compile("[0-9]{1,7}")  # A longer number is an id or a time.
 
 
-class Envelope(msgspec.Struct, frozen=True, array_like=True):
+class Envelope(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     message_id: str
     message_type: str
     group_id: str
     round: int
     turn: int
     """How many messages of this type the client has had in this round."""
+    offline_for: float = 0.0
+    """How long before the deadline the client will go offline, and drop the request."""
 
 
 def node_id_of(node: int) -> int:

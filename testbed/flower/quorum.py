@@ -1,8 +1,8 @@
-"""Flower waits for ever for its minimum of clients. Here no more will come, so nothing waits."""
+"""Flower waits for ever for its minimum of clients. Here it waits only for those that will come."""
 
 import random
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FrameType
 
 from flwr.serverapp import Grid
@@ -44,17 +44,28 @@ class Quorum:
         """Refuses more than the scenario has. While clients are down, the rest go on alone."""
         self.moved_on()
         clients = self._exchanges.clients
-        present = clients - len(self._exchanges.lost)
         if wanted > clients:
             raise RunError(
                 f"In round {self._rounds.number} the strategy waits for {wanted} clients, but the "
                 f"scenario has {clients}. Set `clients: {wanted}`, or lower the strategy's minimum."
             )
-        if wanted > present:
+        if wanted > (present := self._await(wanted)):
             self._rounds.notice(
                 "quorum",
                 f"The strategy wants {wanted} clients, and went on with the {present} still up.",
             )
+
+    def _await(self, wanted: int) -> int:
+        """Waits for clients that are offline, and returns how many are up."""
+        exchanges, driver = self._exchanges, self._rounds.driver
+        with driver.lock:
+            while True:
+                offline = exchanges.presence.offline()
+                down = len(offline) + sum(client not in offline for client in exchanges.lost)
+                present = exchanges.clients - down
+                if present >= wanted or (seconds := exchanges.presence.await_more()) is None:
+                    return present
+                driver.wait(driver.now() + seconds)
 
     def moved_on(self) -> None:
         self._polls.clear()
@@ -65,10 +76,12 @@ class Quorum:
         An app's own loop that waits for more is told of those that are down, too. They fail at
         once, so the round is played without them.
         """
-        everyone = range(self._exchanges.clients)
+        everyone: Sequence[int] = range(self._exchanges.clients)
         if self._is_waiting(caller):
             return list(everyone)
-        lost = dict(self._exchanges.lost)
+        with self._rounds.driver.lock:
+            lost, offline = dict(self._exchanges.lost), self._exchanges.presence.offline()
+            everyone = [each for each in everyone if each not in offline] if offline else everyone
         # Without a strategy, the list is for the round that the next exchange will start.
         coming = self._rounds.number + (not self._rounds.announced)
         return [each for each in everyone if each not in lost or lost[each].back_in == coming]
@@ -81,6 +94,10 @@ class Quorum:
             return False
         file, line, now = caller.f_code.co_filename, caller.f_lineno, self._rounds.driver.now()
         count, since = self._polls.get((file, line), (0, now))
+        with self._rounds.driver.lock:
+            if count >= _POLLS_OF_A_LOOP and self._exchanges.presence.await_more() is not None:
+                self._polls[file, line] = (count, now)  # More will come online.
+                return False
         self._polls[file, line] = (count + 1, since)
         if count > (_POLLS_OF_A_LOOP if now - since > PATIENCE_SECONDS else _MOST_POLLS):
             raise RunError(

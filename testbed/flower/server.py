@@ -24,6 +24,7 @@ from testbed.flower.grid import LinkGrid
 from testbed.flower.loading import load, unload
 from testbed.flower.messages import assume_identity, context_of
 from testbed.flower.observer import observe
+from testbed.flower.presence import Presence
 from testbed.flower.rounds import Rounds
 from testbed.flower.seeding import Seeder
 from testbed.message.settings import MessageSettings
@@ -37,6 +38,7 @@ class Server:
         self._order, self._driver, self._backend = order, driver, backend
         self._rounds = Rounds(driver, backend.round_metrics, order.faults)
         self.exchanges = Exchanges(backend, self._rounds, order.topology.clients)
+        self.exchanges.presence = Presence(self._rounds, order.availabilities, order.seed)
         weighted = MessageSettings.model_validate(order.messages).weighting == "arrival"
         weighting = ArrivalWeighting(driver.report) if weighted else None
         self._grid = LinkGrid(self.exchanges, order.round_timeout, weighting)

@@ -138,9 +138,15 @@ def _plugin_columns(
     return _same_names(changed, flats)
 
 
+def _whole(keys: list[str], flats: list[_Flat]) -> dict[str, str]:
+    """For a key that a row replaces, and does not add to."""
+    return _same_names([key for flat in flats if keys for key in flat], flats)
+
+
 _COLUMNS: dict[str, Callable[[list[str], list[_Flat]], dict[str, str]]] = {
     "link": _link_columns,
     "compute": _compute_columns,
+    "availability": _whole,
     "codec": partial(_plugin_columns, CodecSettings),
     "noise": partial(_plugin_columns, NoiseSettings),
 }

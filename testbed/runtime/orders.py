@@ -1,10 +1,11 @@
 """What each node's app is told of the scenario, on either clock."""
 
+from collections import defaultdict
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from testbed.core.events.learning import AppOrder
+from testbed.core.events.learning import AppOrder, Availabilities
 from testbed.core.nodes import SERVER
 from testbed.scenario import Scenario
 from testbed.scenario.control import control_order
@@ -39,6 +40,14 @@ class AppOrders:
             model_file=self._model_file,
             node_config={} if node == SERVER else scenario.devices()[node].node_config,
             faults=self._has_faults,
+            availabilities=self._availabilities() if node == SERVER else (),
             edges=edge_orders(scenario) if node == SERVER else {},
             control=control_order(scenario) if node == SERVER else {},
         )
+
+    def _availabilities(self) -> Availabilities:
+        members = defaultdict(list)
+        for device in self._scenario.devices():
+            members[id(device.availability)].append(device.client)
+        distinct = self._scenario.distinct("availability")
+        return [(each.written(), members[id(each)]) for each in distinct]

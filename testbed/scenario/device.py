@@ -8,12 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from testbed.core.availability import Availability
 from testbed.core.settings import Settings
 from testbed.link.settings import ClientLink, resolve
 from testbed.message.settings import CodecSettings, NoiseSettings
 from testbed.scenario.app import ConfigValue, flatten
 from testbed.scenario.coding import MAX_VARIANTS, merge_plugin
 from testbed.scenario.compute import Compute
+from testbed.scenario.energy import Energy, merge_energy
 from testbed.scenario.faults import Faults
 from testbed.scenario.groups import Resources
 from testbed.scenario.node_config import for_client
@@ -37,6 +39,8 @@ class Device:
     """Its run config."""
     codec: CodecSettings
     noise: NoiseSettings
+    availability: Availability | None
+    energy: Energy | None
 
     @property
     def compute(self) -> float | None:
@@ -84,4 +88,6 @@ SECTIONS = {
     "config": Section(lambda layers: _union([flatten(layer) for layer in layers])),
     "codec": Section(merge_plugin, most=MAX_VARIANTS),
     "noise": Section(merge_plugin, most=MAX_VARIANTS),
+    "availability": Section(lambda layers: layers[-1] if layers else None),
+    "energy": Section(merge_energy),
 }

@@ -11,6 +11,8 @@ _SHORTHANDS = {
     "link": "profile",
     "compute": "train",
     "trace": "file",
+    "energy": "profile",
+    "availability": "windows",
 }
 
 
@@ -19,13 +21,13 @@ def with_value(tree: Any, keys: Sequence[str], value: Any, shorthand: str | None
     if not keys:
         return value
     key, *rest = keys
-    if isinstance(tree, list):
+    if isinstance(tree, list) and (key.isdecimal() or not shorthand):
         if not key.isdecimal() or int(key) >= len(tree):
             raise ValueError(f"'{key}' is not a place in a list of {len(tree)}, counted from 0.")
         items = list(tree)
         items[int(key)] = with_value(tree[int(key)], rest, value)
         return items
-    if isinstance(tree, str) and shorthand:
+    if isinstance(tree, str | list) and shorthand:
         tree = {shorthand: tree}
     elif not isinstance(tree, dict | None):
         raise ValueError(f"{tree!r} is a single value, with no key '{key}' below it.")

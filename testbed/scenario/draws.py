@@ -90,6 +90,8 @@ def _parse(group: str | None, keys: Keys, written: Any, document: dict[str, Any]
         return None
     if keys[0] in ("codec", "noise") and keys[-1] == "name":
         raise ValueError("each has its own options, so draw it whole: codec: {choice: [...]}.")
+    if keys[0] == "availability" and keys[1:] and keys[1].isdecimal():
+        keys = (keys[0], "windows", *keys[1:])
     fractional = False
     if keys[0] in FLAT_KEYS:
         keys = (keys[0], ".".join(keys[1:]))

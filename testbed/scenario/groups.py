@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, StrictInt, model_validator
 
+from testbed.core.availability import Availability
 from testbed.core.seeds import derive_seed
 from testbed.core.settings import BadKey, Settings
 from testbed.core.units import Fraction, Size
@@ -60,6 +61,8 @@ class Overrides(Settings):
     """Other options for the scenario's codec, or with a name, another codec."""
     noise: PluginOverride | None = None
     """Other options for the scenario's noise, or with a name, another noise."""
+    availability: Availability | None = None
+    """When it is online, in the place of the scenario's; `always` lifts that."""
 
 
 def refuse_shared(dotted_key: str) -> None:

@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from testbed.control.settings import AllocationField, SelectionField
+from testbed.core.availability import Availability
 from testbed.core.nodes import MAX_CLIENTS, MAX_VIRTUAL_CLIENTS, SERVER
 from testbed.core.plugins import Choice
 from testbed.core.settings import AnyCase, BadKey, Settings
@@ -87,6 +88,8 @@ class Scenario(Settings):
     """How long a client's training takes, or a mapping with a time for each kind of work."""
     resources: Resources | None = None
     """CPU and memory limits for each client; they need the `docker` runtime."""
+    availability: Availability | None = None
+    """When clients are online: a list of windows, or mean times `on` and `off`."""
     groups: dict[str, Group] = Field(default={})
     """Named groups of clients that differ from the rest."""
     population: PopulationField | None = None
@@ -150,6 +153,7 @@ class Scenario(Settings):
             self._check_real_clock()
         _ = self.run_config, self.messages, self.edges
         self._complete_configs()
+        self._check_availability()
         check_control(self)
         for transport in self.transports().values():
             if self.devices()[0].link.mtu < (least := transport.plugin.min_mtu):
@@ -176,6 +180,16 @@ class Scenario(Settings):
                 device.config.update(self.app.configured(self.run_config | device.config))
             except ValueError as error:
                 raise self.layers.blame(device, "config", error) from None
+
+    def _check_availability(self) -> None:
+        if self.uses_stock_flower and self.distinct("availability"):
+            raise BadKey("availability", "stock Flower has no place for it. Use transport tcp.")
+        for edge in self.edges:
+            limited = any(self.devices()[client].availability for client in edge.clients)
+            if limited and edge.settings.aggregate is True:
+                cause = "an edge that averages cannot tell that a client is offline."
+                fix = "Write aggregate: store, or remove its clients' availability."
+                raise BadKey(f"groups.{edge.group}.edge", f"{cause} {fix}")
 
     def _check_real_clock(self) -> None:
         if self.clients > MAX_CLIENTS:

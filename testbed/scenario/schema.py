@@ -19,6 +19,7 @@ Schema = dict[str, Any]
 
 REGISTRIES: tuple[Registry[Any], ...] = (ALL_TRANSPORTS, CODECS, NOISES, SELECTIONS, ALLOCATIONS)
 _TAKE_A_BARE_NAME = ("Compute", "Link", "Profile", "Trace")
+_TAKE_A_BARE_NAME_OR_LIST = ("Availability",)
 
 
 def bundled_options(registry: Registry[Any]) -> dict[str, type[Settings]]:
@@ -40,6 +41,8 @@ def scenario_schema() -> Schema:
     keys["app"]["examples"] = bundled_apps()
     for name in _TAKE_A_BARE_NAME:
         definitions[name]["type"] = ["object", "string"]
+    for name in _TAKE_A_BARE_NAME_OR_LIST:
+        definitions[name]["type"] = ["object", "string", "array"]
     for registry in REGISTRIES:
         key = keys[registry.kind]
         common = take(key)["properties"] if "$ref" in key else {}

@@ -1,5 +1,6 @@
 """Between the experiment and the app processes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -8,6 +9,9 @@ from testbed.core.events import Event
 from testbed.core.events.edges import EdgeOrder
 from testbed.core.nodes import Direction
 from testbed.core.topology import Topology
+
+Availabilities = Sequence[tuple[dict[str, Any], list[int]]]
+"""Each `availability` as it is written, with the clients that have it."""
 
 
 class AppOrder(Event, frozen=True):
@@ -34,6 +38,7 @@ class AppOrder(Event, frozen=True):
     """How often the node has been started before."""
     control: dict[str, Any] = msgspec.field(default_factory=dict)
     """Of the server: the settings of its policies, as written."""
+    availabilities: Availabilities = ()
 
 
 class NoTraining(Event, frozen=True):

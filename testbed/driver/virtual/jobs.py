@@ -68,6 +68,8 @@ class Result:
     cancelled: list[int] = field(default_factory=list)
     state: bytes = b""
     seconds: float = 0.0
+    offline_for: float = 0.0
+    """How long before the request's deadline the client gave up."""
     overdue: bool = False
     """The ClientApp was interrupted at the deadline."""
     stuck: bool = False

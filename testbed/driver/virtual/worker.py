@@ -122,6 +122,7 @@ class _WorkerDriver:
     @contextmanager
     def limit(self, deadline: float) -> Iterator[None]:
         self._deadline, self._spin, self._called_at = deadline, app_time.Spin(), time.monotonic()
+        self.result.offline_for = max(0.0, self._job.delivery.deadline - deadline)
         self._standstill = Standstill(_STANDSTILL_SECONDS)
         signal.signal(signal.SIGALRM, self._check)
         try:
