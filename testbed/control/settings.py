@@ -28,5 +28,7 @@ class ControlSettings(Settings):
     """The nodes that have a plain cell."""
     radios: dict[int, Any] = Field(default={})
     """By client, as written. Most runs never need them validated."""
+    symbol_rate: float = 1e6
+    """Of over-the-air aggregation."""
     unable: str = ""
     """Why shares cannot be assigned, if they cannot."""

@@ -1,6 +1,7 @@
 """Carries the server's requests through the message layer and a transport, and their replies."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from flwr.app import RecordDict
 
@@ -9,6 +10,7 @@ from testbed.core.events.learning import AppOrder, MessageDecoded
 from testbed.flower.driver import Driver, TransportPort
 from testbed.flower.exchanges import Backend, Exchanges, Request
 from testbed.flower.wire import parcel_to_reply, requests_to_parcels, transmit
+from testbed.message.noise import NoisyChannels
 from testbed.message.parcel import Dropped
 from testbed.message.settings import MessageSettings
 from testbed.message.variants import ServerEndpoints
@@ -58,6 +60,13 @@ class LinkBackend(Backend):
 
     def forget(self, client: int) -> None:
         self._endpoint.forget(client)
+
+    def recode(self, client: int, options: Mapping[str, Any]) -> None:
+        self._endpoint.recode(client, options)
+
+    @property
+    def noise(self) -> NoisyChannels:
+        return self._endpoint.noise
 
     def round_metrics(self, round: int) -> dict[str, float]:
         return self._endpoint.noise.close_round(round)

@@ -8,6 +8,7 @@ from flwr.app import ArrayRecord, Message, RecordDict
 from flwr.common import MessageTypeLegacy
 from flwr.serverapp import Grid
 
+from testbed.flower.edges.mean import is_update
 from testbed.flower.exchanges import Exchanges, Request
 from testbed.flower.messages import (
     RUN_ID,
@@ -18,6 +19,7 @@ from testbed.flower.messages import (
     node_id_of,
 )
 from testbed.flower.metrics import WEIGHT, metrics_of
+from testbed.flower.over_the_air import OverTheAir, refusal
 from testbed.flower.parcels import Splitter, join
 from testbed.flower.private import NodeInfo, Run
 from testbed.flower.quorum import Quorum
@@ -33,6 +35,7 @@ class LinkGrid(Grid):
     ) -> None:
         self.quorum = Quorum(exchanges)
         self.checks: list[Callable[[object | None], None]] = []
+        self.over_the_air: OverTheAir | None = None
         self._exchanges = exchanges
         self._rounds = exchanges.rounds
         self._round_timeout = round_timeout
@@ -70,7 +73,10 @@ class LinkGrid(Grid):
         return [NodeInfo(node_id=node_id_of(client)) for client in clients]
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
-        requests = self._send(self._addressed(messages), None)
+        messages = self._addressed(messages)
+        if self.over_the_air and any(kind_of(message) == "train" for message in messages):
+            raise refusal("with push_messages, as in FedBuff, the clients do not send at once")
+        requests = self._send(messages, None)
         pushed = {request.envelope.message_id: request for request in requests}
         self._pushed |= pushed
         return list(pushed)
@@ -101,6 +107,9 @@ class LinkGrid(Grid):
         self._exchanges.wait(requests)
         if self._weighting:
             _reweigh(self._weighting, messages, requests)
+        if self.over_the_air:
+            replies = {each.client: each.reply for each in requests if each.kind == "train"}
+            self.over_the_air.combine({c: r for c, r in replies.items() if r and is_update(r)})
         return requests
 
     def _addressed(self, messages: Iterable[Message]) -> list[Message]:

@@ -91,6 +91,15 @@ class Rounds:
             while self.paused:
                 self.driver.wait(math.inf)
 
+    def await_updates(self, seconds: float) -> None:
+        """For updates that take this long without an open request."""
+        with self.driver.lock:
+            until = self.driver.now() + seconds
+            self._watch.count(1, 1)
+            while self.driver.wait(until):
+                pass
+            self._watch.count(-1, -1)
+
     def begin(self, label: object) -> None:
         """A strategy starts a round."""
         with self.driver.lock:

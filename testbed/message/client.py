@@ -93,7 +93,8 @@ class ClientEndpoint(Endpoint):
         """With the options that the server has assigned, and the ratio that meets the deadline."""
         choice, deadline = self._uplink.codec, self._uplink.deadline
         if self._request.codec:
-            choice, deadline = self._settings.codec.recoded(self._request.codec)
+            assigned = self._settings.codec.recoded(self._request.codec)
+            choice, deadline = assigned.choice, assigned.deadline
         options = choice.options
         if deadline:
             exact = sum(block.size for block in plain if block.label.record in self._uplink.exact)

@@ -56,6 +56,9 @@ class _Account:
     noise_powers: list[float] = field(default_factory=list)
     transmit_powers: dict[int, float] = field(default_factory=dict)
     """For each client; 0 if its fade was too deep to invert."""
+    signal_powers: list[float] = field(default_factory=list)
+    """Over the air: of the differences that wait to be added up."""
+    air_seconds: float = 0.0
 
 
 class NoisyChannel:
@@ -105,20 +108,42 @@ class NoisyChannel:
 
     def draw(self, round_: int, client: int, signal_power: float | None = None) -> NoiseDraw | None:
         """The noise on one message, or None if it is lost in a fade."""
+        if not self.transmits(round_, client):
+            return None
         account = self._accounts[round_]
-        gain = 1.0
-        if self.options.fading == "rayleigh":
-            fade = np.random.default_rng(derive_seed(self._seed, "fade", round_, client))
-            gain = float(fade.exponential())
-            if gain < self.options.cutoff:
-                account.transmit_powers[client] = 0.0
-                return None
-        account.transmit_powers[client] = self._received_power(round_) / gain
         account.drawn[client] += 1
         power = (self._reference or 1.0) if signal_power is None else signal_power
         account.noise_powers.append(power / self._snr(round_))
         seed = derive_seed(self._seed, round_, client, account.drawn[client])
         return NoiseDraw(account.noise_powers[-1], seed)
+
+    def join_sum(self, round_: int, client: int, signal_power: float | None) -> bool:
+        """Whether the client will send over the air, which it does not in a deep fade."""
+        if (sends := self.transmits(round_, client)) and signal_power is not None:
+            self._accounts[round_].signal_powers.append(signal_power)
+        return sends
+
+    def draw_for_sum(self, round_: int, gain: float, seconds: float) -> NoiseDraw:
+        """The noise on a mean that arrives with `gain` times one client's amplitude."""
+        account = self._accounts[round_]
+        power = fmean(account.signal_powers or [self._reference or 1.0])
+        account.signal_powers.clear()
+        account.air_seconds += seconds
+        account.noise_powers.append(power / self._snr(round_) / gain**2)
+        seed = derive_seed(self._seed, "sum", round_, len(account.noise_powers))
+        return NoiseDraw(account.noise_powers[-1], seed)
+
+    def transmits(self, round_: int, client: int) -> bool:
+        """Books the power with which it inverts its fade, unless that is too deep."""
+        account, gain = self._accounts[round_], 1.0
+        if self.options.fading == "rayleigh":
+            fade = np.random.default_rng(derive_seed(self._seed, "fade", round_, client))
+            gain = float(fade.exponential())
+            if gain < self.options.cutoff:
+                account.transmit_powers[client] = 0.0
+                return False
+        account.transmit_powers[client] = self._received_power(round_) / gain
+        return True
 
     def close_round(self, round_: int) -> tuple[dict[str, float], int]:
         """The round's metrics, if it had messages with arrays, and how many clients they cover."""
@@ -128,13 +153,15 @@ class NoisyChannel:
         spent = list(account.transmit_powers.values())
         metrics = {
             "snr_db": 10 * math.log10(self._snr(round_)),
-            "energy": fmean(spent),
+            "energy": fmean(spent or [0.0]),
             "reference_power": self._reference or 1.0,
         }
         if account.noise_powers:
             metrics["power"] = fmean(account.noise_powers)
         if self.options.fading == "rayleigh":
             metrics["outages"] = spent.count(0.0)
+        if account.air_seconds:
+            metrics["air_seconds"] = account.air_seconds
         named = {f"noise.{self._direction}.{name}": value for name, value in metrics.items()}
         return named, len(spent)
 
@@ -174,6 +201,8 @@ class NoisyChannels:
                 channel = alike.setdefault((direction, options, exact), channel)
                 self._channels[direction, id(own)] = channel
         self._distinct = list(alike.values())
+        uplink = self._channel("uplink", 0)
+        self.over_the_air = uplink if uplink and uplink.options.over_the_air else None
         self.differential_downlink = any(o.differential for d, o, _ in alike if d == "downlink")
 
     def draw_for_request(
@@ -197,10 +226,13 @@ class NoisyChannels:
         channel, counts = self._reach("uplink", client, records)
         if not channel:
             return records, counts
-        draw = channel.draw(round_, client, channel.signal_power(updates))
-        if draw is None:
-            raise Dropped("the uplink was in a deep fade")
-        return add_noise(records, draw, channel.exact), counts
+        power = channel.signal_power(updates)
+        if channel.options.over_the_air:
+            if channel.join_sum(round_, client, power):
+                return records, {}  # The sum gets the noise.
+        elif draw := channel.draw(round_, client, power):
+            return add_noise(records, draw, channel.exact), counts
+        raise Dropped("the uplink was in a deep fade")
 
     def close_round(self, round_: int) -> dict[str, float]:
         """Means over the clients, but for the number of outages."""

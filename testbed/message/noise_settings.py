@@ -57,6 +57,10 @@ class AwgnOptions(Settings):
     """With `rayleigh`, each client has a new gain each round, which the sender inverts."""
     cutoff: Annotated[float, Field(gt=0, le=10)] = 0.1
     """The power gain, of mean 1, below which a fade is not inverted and the message is lost."""
+    over_the_air: bool = False
+    """The clients send updates at once, and the server hears one noisy mean; virtual clock."""
+    symbol_rate: Annotated[float, Field(gt=0)] | None = None
+    """The values that go over the air in a second; by default the radio's bandwidth, or 1e6."""
 
     @property
     def exponent(self) -> float:

@@ -150,8 +150,8 @@ class CodecSettings(_ForEachDirection):
         exact = self.exact_records(direction)
         return Coding(choice, differences, lossy and timing, exact, one_way.deadline)
 
-    def recoded(self, options: Mapping[str, Any]) -> tuple[Choice[Codec], float | None]:
-        """The uplink's codec and deadline with these options. Raises BadKey."""
+    def recoded(self, options: Mapping[str, Any]) -> Self:
+        """The uplink's settings with these options. Raises BadKey."""
         uplink = self.one_way("uplink")
         for key in sorted(options.keys() & type(self).model_fields.keys()):
             if key != "deadline" or not uplink.deadline:
@@ -161,7 +161,7 @@ class CodecSettings(_ForEachDirection):
         except ValidationError as error:
             raise _blamed_on("codec", error) from None
         _check_deadline(changed)
-        return changed.choice, changed.deadline
+        return changed
 
 
 class NoiseSettings(_ForEachDirection):

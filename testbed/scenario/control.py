@@ -1,9 +1,11 @@
 """What `selection` and `allocation` need of the rest of a scenario."""
 
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from testbed.control.allocation import Equal
 from testbed.control.selection import BestChannel, FedCs, Random
+from testbed.core.nodes import DIRECTIONS
 from testbed.core.settings import BadKey
 
 if TYPE_CHECKING:
@@ -20,11 +22,13 @@ def control_order(scenario: "Scenario") -> dict[str, Any]:
         "radios": {
             client: radio.written() for client, radio in getattr(network, "radios", {}).items()
         },
+        "symbol_rate": _symbol_rate(scenario),
         "unable": _why_no_shares(scenario),
     }
 
 
 def check_control(scenario: "Scenario") -> None:
+    _check_over_the_air(scenario)
     selection, allocation = scenario.selection, scenario.allocation
     if selection.plugin is not Random and scenario.uses_stock_flower:
         cause = "transport flower is stock Flower, which measures nothing to choose by."
@@ -45,6 +49,48 @@ def check_control(scenario: "Scenario") -> None:
     if scenario.edges or scenario.uses_stock_flower:
         where = "behind an edge" if scenario.edges else "under transport flower"
         raise BadKey("allocation", f"the server cannot time a client {where}. Remove this key.")
+
+
+def sums_over_the_air(scenario: "Scenario") -> bool:
+    uplinks = (each.noise.towards("uplink") for each in scenario.messages.each())
+    return any(options and options.over_the_air for options in uplinks)
+
+
+def _check_over_the_air(scenario: "Scenario") -> None:
+    variants = scenario.messages.each()
+    if not sums_over_the_air(scenario):
+        for each, direction in product(variants, DIRECTIONS):
+            if (options := each.noise.towards(direction)) and options.over_the_air:
+                raise BadKey("noise.over_the_air", "only updates add up. Set it for the uplink.")
+            if options and options.symbol_rate:
+                raise BadKey("noise.symbol_rate", "it needs over_the_air: true.")
+        return
+    obstacles = {
+        "sockets cannot add up signals. Write clock: virtual.": scenario.clock != "virtual",
+        "coded bits do not add up to the mean of the updates. Remove codec, or give it to the "
+        "downlink alone.": any(each.coding("uplink").codec.name != "none" for each in variants),
+        "all clients send into one receiver's noise. Give no group a noise of its own for the "
+        "uplink.": len({each.noise.towards("uplink") for each in variants}) > 1,
+        "no record can be kept out of the sum. Remove noise.exact.": any(
+            each.noise.exact_records("uplink") for each in variants
+        ),
+        "the server never has one client's update to weight. Remove weighting.": (
+            scenario.weighting != "none"
+        ),
+        "an edge's clients do not reach the server's antenna. Remove the edges.": scenario.edges,
+        "the arrays are sent as no packets, so none can be lost. Use a reliable transport.": (
+            scenario.messages.missing
+        ),
+    }
+    for cause, holds in obstacles.items():
+        if holds:
+            raise BadKey("noise.over_the_air", cause)
+
+
+def _symbol_rate(scenario: "Scenario") -> float:
+    noise = scenario.noise.towards("uplink")
+    radio = getattr(scenario.network, "radios", {}).get(0)
+    return (noise and noise.symbol_rate) or (radio and radio.bandwidth) or 1e6
 
 
 def _channels_differ(scenario: "Scenario") -> bool:
