@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import pandas as pd
 
@@ -22,7 +22,7 @@ from testbed.results.report import build_report
 from testbed.scenario import Draft, read
 
 Source = str | Path | Mapping[str, Any]
-Table = Literal["rounds", "transfers", "clients"]
+Table = Literal["rounds", "transfers", "clients", "backhaul", "edges"]
 
 _TEXT_COLUMNS = dict.fromkeys(("case", "folder", "group", "model_sha256"), str)
 
@@ -94,8 +94,9 @@ def load(results: str | Path | pd.DataFrame, table: Table | None = None) -> pd.D
     table of all its runs, each row led by the varied keys, `case`, `seed` and `folder`.
     """
     folder = Path(results.attrs["folder"] if isinstance(results, pd.DataFrame) else results)
-    if table not in (None, "rounds", "transfers", "clients"):
-        raise InputError(f"There is no table '{table}'. Choose from: rounds, transfers, clients.")
+    if table not in (None, *get_args(Table)):
+        names = ", ".join(get_args(Table))
+        raise InputError(f"There is no table '{table}'. Choose from: {names}.")
     if not stored.is_sweep(folder):
         summary = stored.read_summary(folder)
         frame = _read_frame(folder / f"{table or 'rounds'}.csv")

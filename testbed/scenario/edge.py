@@ -174,6 +174,9 @@ def _check_averaging(scenario: "Scenario", edge: Edge) -> None:
     if scenario.weighting != "none":
         cause = f"weighting: {scenario.weighting} needs each client's own update."
         raise BadKey("aggregate", f"{cause} Write aggregate: store, or remove weighting.")
+    if scenario.selection.name in ("fedcs", "oort"):
+        cause = f"selection: {scenario.selection.name} needs the time of each client's own reply."
+        raise BadKey("aggregate", f"{cause} Write aggregate: store, or remove selection.")
     limit = scenario.round_timeout
     if edge.timeout and limit and edge.timeout * edge.rounds >= limit:
         waits = f"{edge.rounds} times {format_seconds(edge.timeout)}"

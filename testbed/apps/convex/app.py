@@ -54,6 +54,9 @@ def own_examples(settings: RunConfig, partition: int, partitions: int, seed: int
     examples = problem.load("train")
     if settings.partition == "iid":
         return examples[deal(examples.labels, partitions, seed)[partition]]
+    if settings.partition == "sorted":
+        order = np.argsort(examples.labels, kind="stable")
+        return examples[np.array_split(order, partitions)[partition]]
     hands = problem.deal_shards(examples.labels, partitions, settings.shards_per_client, seed)
     return examples[hands[partition]]
 
@@ -68,7 +71,11 @@ def train(message: Message, context: Context) -> Message:
     )
     examples = own_examples(settings, partition, partitions, seed)
     weights = message.content.array_records["arrays"]["weights"].numpy()
-    generator = np.random.default_rng([seed, partition, server_round])
+    # An edge server may ask several times in one round, and each time needs fresh batches.
+    last = context.state.config_records.get("calls", ConfigRecord())
+    repeats = int(str(last.get(str(server_round), 0)))
+    context.state["calls"] = ConfigRecord({str(server_round): repeats + 1})
+    generator = np.random.default_rng([seed, partition, server_round, repeats])
     for _ in range(settings.local_steps):
         batch = examples[generator.integers(len(examples.labels), size=settings.batch_size)]
         gradient = batch.gradient(weights, settings.regularisation)

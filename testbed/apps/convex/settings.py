@@ -6,7 +6,7 @@ from testbed.apps.common.settings import StrategySettings
 
 
 class RunConfig(StrategySettings):
-    partition: Literal["iid", "shards"]
+    partition: Literal["iid", "shards", "sorted"]
     shards_per_client: PositiveInt
     regularisation: PositiveFloat
     local_steps: PositiveInt

@@ -18,6 +18,7 @@ from msgspec.structs import replace as with_fields
 from testbed.core.delivery import Delivery, Send
 from testbed.core.errors import RunError
 from testbed.core.events import Event
+from testbed.core.events.edges import BACKHAUL_MESSAGES
 from testbed.core.events.learning import ClientWorked, MessageDecoded, MessageSent, Notice
 from testbed.core.nodes import Direction
 from testbed.driver.virtual.jobs import Job, Result, WorkerFailed, dumps
@@ -58,6 +59,8 @@ class Clients:
         self, simulation: Simulation, scenario: Scenario, pool: WorkerPool, folder: Path
     ) -> None:
         self.on_death: Callable[[int, str], None]
+        self.relayed: set[int] = set()
+        """Those whose requests are expected only once a relay has passed them on."""
         self._simulation, self._scenario, self._pool = simulation, scenario, pool
         self._devices, self._store = scenario.devices(), StateStore(folder)
         self._clients: dict[int, _Client] = {}
@@ -71,8 +74,8 @@ class Clients:
         """The calls that would run ahead, but for that."""
         self._noticed: set[str] = set()
         simulation.nodes |= dict.fromkeys(range(scenario.clients), self)
-        simulation.listeners[Send].append(partial(setattr, self, "_latest"))
-        simulation.listeners[MessageSent].append(self._expect)
+        simulation.listeners[Send].append(self._see)
+        simulation.listeners[MessageSent].append(self._hear)
 
     def load(self) -> list[Event]:
         """Waits for a first worker, and returns what the app's import has reported."""
@@ -100,16 +103,24 @@ class Clients:
                 self._drop(call)
             client.calls.clear()
 
-    def _expect(self, request: MessageSent) -> None:
+    def _see(self, send: Send) -> None:
+        if send.message < BACKHAUL_MESSAGES:
+            self._latest = send
+
+    def _hear(self, sent: MessageSent) -> None:
+        is_for_a_client = sent.direction == "downlink" and sent.client < len(self._devices)
+        if is_for_a_client and sent.client not in self.relayed:
+            self.expect(sent)
+
+    def expect(self, request: MessageSent) -> None:
+        """It is in the latest Send."""
         node, send = request.client, self._latest
-        if request.direction != "downlink" or node >= len(self._devices):
-            return
         client = self._clients.setdefault(node, _Client())
         for earlier in client.expected.values():  # Given up, though it may yet arrive.
             self._drop(earlier)
         if len(client.expected) > _GIVEN_UP_KEPT:
             del client.expected[next(iter(client.expected))]
-        sender = self._scenario.topology.parents[node]
+        sender = self._scenario.topology.overlay.parents[node]
         ttl = math.inf if send.ttl is None else send.ttl
         delivery = Delivery(send.message, sender, send.shared, send.own[node], deadline=ttl)
         call = client.expected[send.message] = _Call(request, delivery)

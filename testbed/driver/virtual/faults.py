@@ -1,12 +1,14 @@
-"""Takes clients down and brings them back, as the scenario's faults and dying workers ask."""
+"""Takes nodes down and brings them back, as the scenario's faults and dying workers ask."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from testbed.core.events import Event
-from testbed.core.events.run import ClientBack, ClientLost
+from testbed.core.outages import Outages
 from testbed.driver.virtual.clients import Clients
+from testbed.driver.virtual.edges import Edges
 from testbed.driver.virtual.simulation import Simulation
 from testbed.scenario import Scenario
+from testbed.scenario.edge import faults_by_node
 from testbed.scenario.faults import Faults
 
 
@@ -16,43 +18,51 @@ class FaultInjector:
         simulation: Simulation,
         scenario: Scenario,
         clients: Clients,
+        edges: Edges,
         tell_server: Callable[[Event], None],
     ) -> None:
         self._simulation, self._clients, self._tell_server = simulation, clients, tell_server
-        self._devices, no_faults = scenario.devices(), Faults()
-        self._planned = {each.client for each in self._devices if each.faults != no_faults}
+        self._edges, self._topology = edges, scenario.topology
+        self._faults, self._outages = faults_by_node(scenario), Outages(scenario.topology)
+        no_faults = Faults()
+        self._planned = {node for node, faults in self._faults.items() if faults != no_faults}
         self._down: set[int] = set()
         self._round = 0
         clients.on_death = self._lose
 
     def start(self) -> None:
-        for client in sorted(self._planned):
-            if (join := self._devices[client].faults.join) > 1:
-                self._lose(client, f"it joins in round {join}")
+        for node in sorted(self._planned):
+            if (join := self._faults[node].join) > 1:
+                self._lose(node, f"it joins in round {join}")
 
     def start_round(self, number: int) -> None:
         """Also brings back each client that died without the scenario asking for it."""
         starting = []
-        for client in sorted(self._planned | self._down):
-            faults = self._devices[client].faults
+        for node in sorted(self._planned | self._down):
+            faults = self._faults[node]
             if cause := faults.cause_in(number):
-                self._lose(client, cause)
-            if faults.present_in(number) and client in self._down:
-                starting.append(client)
-        for client in starting:
-            self._down.remove(client)
-            self._simulation.network.restart(client)
-            self._announce(ClientBack(client))
+                self._lose(node, cause)
+            if faults.present_in(number) and node in self._down:
+                starting.append(node)
+        for node in starting:
+            self._down.remove(node)
+            self._simulation.network.restart(node)
+            if node in self._topology.edges:
+                self._edges.start(node)
+            self._announce(self._outages.regain(node))
         self._round = number
 
-    def _lose(self, client: int, cause: str) -> None:
-        if client not in self._down:
-            self._down.add(client)
-            self._clients.forget(client)
-            self._simulation.network.crash(client)
-            back_in = self._devices[client].faults.next_presence(self._round + 1)
-            self._announce(ClientLost(client, cause, back_in))
+    def _lose(self, node: int, cause: str) -> None:
+        if node not in self._down:
+            self._down.add(node)
+            (self._clients.forget if self._topology.is_client(node) else self._edges.end)(node)
+            self._simulation.network.crash(node)
+            back_in = self._faults[node].next_presence(self._round + 1)
+            self._announce(self._outages.lose(node, cause, back_in))
 
-    def _announce(self, event: Event) -> None:
-        self._tell_server(event)
-        self._simulation.report(event)
+    def _announce(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if (edge := self._outages.edge_to_tell(event)) is not None:
+                self._edges.tell(edge, event)
+            self._tell_server(event)
+            self._simulation.report(event)

@@ -9,6 +9,7 @@ from testbed.core.events.learning import AppFinished, RoundStarting
 from testbed.core.events.link import StartClock
 from testbed.core.nodes import SERVER
 from testbed.driver.virtual.clients import Clients
+from testbed.driver.virtual.edges import Edges
 from testbed.driver.virtual.faults import FaultInjector
 from testbed.driver.virtual.network import open_network
 from testbed.driver.virtual.pool import WorkerPool
@@ -37,7 +38,8 @@ class VirtualRun:
         self._clients = Clients(simulation, scenario, pool, folder)
         measures = any(device.work is None for device in scenario.devices())
         self._server = server = VirtualServer(simulation, orders.of(SERVER), measures, abort)
-        self._faults = FaultInjector(simulation, scenario, self._clients, server.tell)
+        edges = Edges(simulation, scenario, orders, self._clients, measures)
+        self._faults = FaultInjector(simulation, scenario, self._clients, edges, server.tell)
         self._standstill = Standstill(_STANDSTILL_SECONDS)
         self._started = self._playing = False
         self._seen_at = 0.0
