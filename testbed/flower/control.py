@@ -9,13 +9,14 @@ from testbed.control.ue import UE
 from testbed.core.errors import InputError
 from testbed.core.events.learning import AppOrder
 from testbed.core.events.run import NotApplied
+from testbed.core.settings import BadKey
 from testbed.flower.exchanges import Backend, Exchanges, Request
 from testbed.flower.messages import node_id_of
 
 
 class Control:
     def __init__(self, order: AppOrder, exchanges: Exchanges, backend: Backend) -> None:
-        self._exchanges, self._backend = exchanges, backend
+        self._order, self._exchanges, self._backend = order, exchanges, backend
         self._rounds, self._driver = exchanges.rounds, exchanges.rounds.driver
         self._controller = Controller(
             ControlSettings.model_validate(order.control),
@@ -61,6 +62,8 @@ class Control:
                 self._controller.assign_share(client, bandwidth)
             if power is not None:
                 self._controller.assign_power(client, power)
+            if codec and self._order.topology.parent(client) in self._order.edges:
+                raise InputError("codec: the client is behind an edge. Set it in the scenario.")
             if isinstance(codec, Mapping):
                 self._backend.recode(client, codec)
             elif codec is not None:
@@ -77,6 +80,8 @@ class Control:
         with self._driver.lock:
             try:
                 yield
+            except BadKey as error:
+                raise InputError(f"{name}: {error.key}: {error}") from None
             except InputError as error:
                 raise InputError(f"{name}: {error}") from None
 

@@ -15,8 +15,9 @@ from testbed.core.events import Event
 from testbed.core.events.edges import EdgeLost
 from testbed.core.events.learning import AppFinished, AppOrder, NoTraining, Proceed
 from testbed.core.events.run import ClientBack, ClientLost, ModelSaved, ModelSaving
-from testbed.flower import legacy, model, private
+from testbed.flower import legacy, model, over_the_air, private
 from testbed.flower.averaging import AveragingCheck
+from testbed.flower.backend import LinkBackend
 from testbed.flower.control import Control
 from testbed.flower.driver import ServerDriver
 from testbed.flower.exchanges import Backend, Exchanges
@@ -46,6 +47,11 @@ class Server:
             what = "each edge sends only the mean of its clients' updates"
             fix = "Write `aggregate: store` under `edge` to pass each one on."
             self._grid.checks.append(AveragingCheck(self._rounds, what, fix))
+        if isinstance(backend, LinkBackend) and (channel := backend.noise.over_the_air):
+            rate = order.control["symbol_rate"]
+            self._grid.over_the_air = over_the_air.OverTheAir(channel, rate, self._rounds)
+            check = AveragingCheck(self._rounds, over_the_air.WHAT, over_the_air.FIX)
+            self._grid.checks.append(check)
         self._control = Control(order, self.exchanges, backend)
         self.exchanges.watcher = network.listener = self._control
         self._grid.quorum.policy = self._control.select if self._control.selects else None

@@ -4,13 +4,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
+from typing import Any
 
 from testbed.codec.base import Arrays, StreamError
+from testbed.codec.registry import build
 from testbed.core.delivery import Delivery, Send
 from testbed.core.errors import InputError
 from testbed.core.events import Event
 from testbed.core.events.message import RecordCounts
 from testbed.core.seeds import derive_seed
+from testbed.core.settings import BadKey
 from testbed.message import framing
 from testbed.message.coder import NO_REFERENCE, Author, Coder, Reference
 from testbed.message.downlink import Downlink, Route
@@ -32,7 +35,7 @@ from testbed.message.parcel import Dropped, OutOfStep, Parcel
 from testbed.message.prediction import slot_of, use_slots
 from testbed.message.references import ReferenceStore, Version
 from testbed.message.residual import clip
-from testbed.message.settings import Coding, MessageSettings
+from testbed.message.settings import CodecSettings, Coding, MessageSettings
 
 _NEARLY_ALL = 0.75  # Of the clients. An exchange with so many keeps them on one stream.
 
@@ -55,6 +58,8 @@ class _OpenRequest:
     last_values: dict[int, Version] = field(default_factory=dict)
     """By slot."""
     clipping_norm: float | None = None
+    coder: Coder | None = None
+    """Of its reply."""
 
 
 @dataclass(slots=True)
@@ -91,6 +96,8 @@ class ServerEndpoint(Endpoint):
             self._effects,
             self._seed,
         )
+        self._assigned: dict[int, tuple[dict[str, Any], Coder]] = {}
+        """By client, options that the app has given its codec."""
         self._models: dict[int, None] = {}
         """The first request's slots, and those that replies refer to. No others push them out."""
         self._clients: defaultdict[int, _Client] = defaultdict(_Client)
@@ -158,6 +165,20 @@ class ServerEndpoint(Endpoint):
     def forget(self, client: int) -> None:
         """The client has died. If it comes back, it holds nothing."""
         self._release(self._clients.pop(client, _Client()))
+
+    def recode(self, client: int, own: CodecSettings, options: Mapping[str, Any]) -> None:
+        """Lays options over a client's `own`, from its next request on. Raises BadKey."""
+        if not options:
+            self._assigned.pop(client, None)
+            return
+        if own.one_way("uplink").name == "none":
+            raise BadKey("codec", "the client has none. Give the scenario one, such as nnc.")
+        settings = own.recoded(options)
+        codec, written = build(settings.choice), settings.written()
+        if codec.history_depth > self._depth:
+            raise BadKey("codec", "these options must be written in the scenario.")
+        sent = {key: written.get(key) for key in options}
+        self._assigned[client] = sent, Coder(codec, self._erasures)
 
     def _uplink_of(self, client: int) -> tuple[Coding, Coder]:
         return self._uplink, self._up
@@ -238,6 +259,7 @@ class ServerEndpoint(Endpoint):
         pinned.update(v.number for other in client.open.values() for v in other.versions.values())
         last_values = self.references.find(client.last_values)
         uplink, up = self._uplink_of(number)
+        options, up = self._assigned.get(number, ({}, up))
         looks_ahead = exchange.kind == "train" and uplink.error_accumulation == "before"
         request = RequestInfo(
             references=list(origins),
@@ -255,6 +277,7 @@ class ServerEndpoint(Endpoint):
             model_wanted=parcel.model_wanted,
             noise=draws.get(number),
             faded=number in draws and draws[number] is None,
+            codec=options,
             seeding=Seeding(self._seed, exchange.round, number)
             if up.codec.seeded or self._down.codec.seeded
             else None,
@@ -262,7 +285,7 @@ class ServerEndpoint(Endpoint):
         for record, route in routes.items():
             origins[route.version.number] = parcel.records[record], route.version.reference
         client.open[exchange.message] = _OpenRequest(
-            exchange.round, versions, origins, last_values, parcel.clipping_norm
+            exchange.round, versions, origins, last_values, parcel.clipping_norm, up
         )
         return request
 
@@ -277,7 +300,7 @@ class ServerEndpoint(Endpoint):
             reference = request.last_values[label.number].reference
             origin = reference.arrays
         known = {} if label.mode == Mode.RESIDUAL else origin
-        _, up = self._uplink_of(author.client)
+        up = request.coder or self._up
         decoded = up.decode(block, reference, concealer, known, author)
         exposed = decoded.values.keys() - decoded.exact if block.body else ()
         decoded.values.update(concealer.rescale(decoded.values, known, exposed))

@@ -62,6 +62,9 @@ class ServerEndpoints:
     def abandon(self, message: int, client: int) -> None:
         self.of(client).abandon(message, client)
 
+    def recode(self, client: int, options: Mapping[str, Any]) -> None:
+        self.of(client).recode(client, self._settings.of_client(client).codec, options)
+
     def forget(self, client: int) -> None:
         self.of(client).forget(client)
 
