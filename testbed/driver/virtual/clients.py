@@ -21,6 +21,7 @@ from testbed.core.events import Event
 from testbed.core.events.edges import BACKHAUL_MESSAGES
 from testbed.core.events.learning import ClientWorked, MessageDecoded, MessageSent, Notice
 from testbed.core.nodes import Direction
+from testbed.driver.virtual.analog import AnalogUplink
 from testbed.driver.virtual.jobs import Job, Result, WorkerFailed, dumps
 from testbed.driver.virtual.pool import WorkerDied, WorkerPool
 from testbed.driver.virtual.simulation import Simulation
@@ -59,6 +60,7 @@ class Clients:
         self, simulation: Simulation, scenario: Scenario, pool: WorkerPool, folder: Path
     ) -> None:
         self.on_death: Callable[[int, str], None]
+        self.analog: AnalogUplink | None = None
         self.relayed: set[int] = set()
         """Those whose requests are expected only once a relay has passed them on."""
         self._simulation, self._scenario, self._pool = simulation, scenario, pool
@@ -235,6 +237,8 @@ class Clients:
         if send := result.send:
             if any(isinstance(event, MessageSent) for event in result.events):  # No refusal.
                 send = replace(send, ttl=call.delivery.deadline - simulation.now)
+                if self.analog and call.request.kind == "train":
+                    send, result.events = self.analog.take(node, send, result.events)
             simulation.network.send(node, send)
         for event in result.events:
             simulation.report(event)

@@ -8,6 +8,7 @@ from testbed.core.events import Event
 from testbed.core.events.learning import AppFinished, RoundStarting
 from testbed.core.events.link import StartClock
 from testbed.core.nodes import SERVER
+from testbed.driver.virtual.analog import AnalogUplink
 from testbed.driver.virtual.clients import Clients
 from testbed.driver.virtual.edges import Edges
 from testbed.driver.virtual.faults import FaultInjector
@@ -18,6 +19,7 @@ from testbed.driver.virtual.simulation import Simulation
 from testbed.driver.virtual.standstill import Standstill
 from testbed.runtime.orders import AppOrders
 from testbed.scenario import Scenario
+from testbed.scenario.control import sums_over_the_air
 
 _STANDSTILL_SECONDS = 20
 
@@ -38,6 +40,8 @@ class VirtualRun:
         self._clients = Clients(simulation, scenario, pool, folder)
         measures = any(device.work is None for device in scenario.devices())
         self._server = server = VirtualServer(simulation, orders.of(SERVER), measures, abort)
+        if sums_over_the_air(scenario):
+            simulation.nodes[SERVER] = self._clients.analog = AnalogUplink(server)
         edges = Edges(simulation, scenario, orders, self._clients, measures)
         self._faults = FaultInjector(simulation, scenario, self._clients, edges, server.tell)
         self._standstill = Standstill(_STANDSTILL_SECONDS)
