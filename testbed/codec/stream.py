@@ -73,7 +73,7 @@ def pack(
     """
     context, layout = context or Context(), layout_of(arrays)
     header = Header(notes=dict(notes or {}), body_is_checked=not holes)
-    if not layout or layout != layout_of(context.base):
+    if not layout or layout != layout_of(context.base or context.like):
         header.layout = write_layout(layout)
     ways, floors = bytearray(len(layout)), bytearray(len(layout))
     lossy: dict[str, Floats] = {}
@@ -123,7 +123,9 @@ def unpack(
     rest = [stream[start:], b"" if body is None else body] if header.body_is_checked else []
     verify(stream[:start], rest, None if codec.lossless else context)
     try:
-        layout = read_layout(header.layout) if header.layout else layout_of(context.base)
+        layout = (
+            read_layout(header.layout) if header.layout else layout_of(context.base or context.like)
+        )
         ways = header.ways.ljust(len(layout), b"\0")
         travelling: dict[int, list[Entry]] = {way: [] for way in Way}
         for entry, way in zip(layout, ways, strict=bool(layout)):

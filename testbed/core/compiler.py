@@ -30,7 +30,13 @@ def kernel(function: F) -> F:
     """A loop that Python calls. It is compiled on its first call, or loaded from the cache."""
     # numba watches only the function's own file, so the cache's name has to cover its callees.
     function.__qualname__ = f"{function.__name__}_{_digest(function.__module__.split('.')[1]):x}"
-    return cast(F, numba.njit(cache=True, nogil=True, **_KERNEL)(function))
+    dispatcher = numba.njit(cache=True, nogil=True, **_KERNEL)(function)
+    # The public way to a cached loop first loads the whole compiler, for 0.35 s and 60 MB.
+    # It is left for a numba that lacks these private names, and for code that needs its run-time.
+    if "_nrt" in _OPTIONS:
+        with suppress(AttributeError):
+            dispatcher._cache.load_overload = dispatcher._cache._load_overload
+    return cast(F, dispatcher)
 
 
 def inline(function: F) -> F:
@@ -56,12 +62,6 @@ def compile_for(function: F, *examples: object) -> F:
 @cache
 def _overload(function: Any, signature: tuple[Any, ...]) -> Any:
     dispatcher = kernel(function)
-    # The public way first loads the whole compiler, which costs every run 0.35 s and 60 MB.
-    # It is left for a numba that lacks these private names, and for code that needs its run-time.
-    if "_nrt" in _OPTIONS:
-        with suppress(AttributeError, TypeError):
-            if cached := dispatcher._cache._load_overload(signature, dispatcher.targetctx):
-                return cached
     dispatcher.compile(signature)
     return dispatcher.overloads[signature]
 

@@ -7,11 +7,9 @@ error owed. So what the server decodes and what is still owed always add up to t
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
 from msgspec.structs import astuple
 
 from testbed.codec.base import Arrays
-from testbed.codec.layout import is_exact
 from testbed.message.coder import NO_REFERENCE, Author, Coder, Reference
 from testbed.message.feedback import Carried, payable, still_owed
 from testbed.message.framing import LAST_VALUE, Block, Label, Mode, RequestInfo, Seeding
@@ -21,7 +19,6 @@ from testbed.message.settings import Coding
 from testbed.message.state import ClientState
 
 _WORTH_IT = 0.9  # Of the energy. Any far smaller record leaves about 1, and at times just under.
-_MOST_ERROR = 0.8  # Of the energy. Beyond it, signs are tried with dither too.
 _ROUNDING = 1.01  # Of a clipped update's length, in the arrays' own type.
 
 
@@ -105,11 +102,6 @@ class ReplyEncoder:
             residual.values[name] = residual.values[name] + error
         label = Label(record, mode, number, clipped=clipped)
         block, decoded = self._encode(label, residual, reference)
-        stuck = feeds_back and block.squared_error > _MOST_ERROR * block.energy
-        if stuck and (signs := [name for name in lossy if is_exact(lossy[name])]):
-            other, dithered = self._encode(label, _dither(residual, signs), reference)
-            if distance(residual.values, dithered.values, lossy) ** 2 < block.squared_error:
-                block, decoded = other, dithered
         if feeds_back:
             arrives = decoded.added_to(origin)
             if received and clipped:
@@ -138,15 +130,3 @@ class ReplyEncoder:
         if keep:
             self.carried[slot] = Carried(last_value=value)
         return block if known else block.without_erasures()
-
-
-def _dither(residual: Residual, names: list[str]) -> Residual:
-    """Weakens most values at random, so that a few get through. The rest stays owed.
-
-    Signs are all equally large, so under a bit a value a quantiser rounds them all to zero.
-    """
-    generator, values = np.random.default_rng(0), dict(residual.values)
-    for name in names:
-        array = values[name]
-        values[name] = (array * generator.random(array.shape) ** 3).astype(array.dtype)
-    return Residual(values, residual.exact, residual.positive)

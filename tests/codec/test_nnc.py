@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from testbed.codec import stream
 from testbed.codec.base import Context
 from testbed.codec.measure import relative_error
-from testbed.codec.nnc import basis
+from testbed.codec.nnc import basis, syntax, threads
 from testbed.codec.nnc.entropy import EntropyEncoder
 from tests.codec.updates import codec, error_of, low_rank, noise, round_trip, update
 from tests.support import public_data
@@ -74,6 +74,53 @@ def test_error_holds_for_awkward_arrays(name, error):
 def test_ratio_is_a_budget_for_the_whole_stream(ratio, arrays):
     budget = ratio * sum(array.nbytes for array in arrays.values())
     assert 0.9 * budget < size_of(arrays, ratio=ratio) <= budget
+
+
+GAUSSIAN = noise(0, 256, 256, scale=1e-3)
+SIGNS, CHANCE = np.sign(GAUSSIAN) / 1000, np.random.default_rng(1).random((256, 256), np.float32)
+LIGHT_TAILS = {
+    "signs": SIGNS,
+    "Adam's first step": GAUSSIAN / (np.abs(GAUSSIAN) + 1e-6) / 1000,
+    "uniform": SIGNS * CHANCE,
+    "ternary": SIGNS * (CHANCE < 0.5),
+    "sparse ternary": SIGNS * (CHANCE < 0.05),
+    "two magnitudes": SIGNS * (1 + (CHANCE < 0.2) * np.float32(2)),
+    "signs with outliers": SIGNS * (1 + (CHANCE < 0.001) * np.float32(9)),
+    "a vector of signs": SIGNS.reshape(-1),
+    "kernels of signs": SIGNS.reshape(64, 64, 4, 4),
+}
+
+
+@pytest.mark.parametrize("ratio", [0.005, 0.015, 0.03])
+@pytest.mark.parametrize("name", LIGHT_TAILS)
+def test_any_distribution_spends_its_budget_and_does_as_well_as_a_gaussian(name, ratio):
+    array = LIGHT_TAILS[name]
+    decoded, size = round_trip(codec(ratio=ratio), {"w": array})
+    gaussian, _ = round_trip(codec(ratio=ratio), {"w": GAUSSIAN})
+    assert 0.9 < size / (ratio * array.nbytes) <= 1
+    assert error_of(array, decoded["w"]) < 1.02 * error_of(GAUSSIAN, gaussian["w"])
+
+
+def test_signs_beside_other_values_are_not_starved_and_cost_no_more_for_an_error():
+    arrays = {"signs": SIGNS, "other": noise(5, 256, 256, scale=1e-3)}
+    decoded, size = round_trip(codec(error=0.5), arrays)
+    assert all(error_of(array, decoded[name]) < 0.6 for name, array in arrays.items())
+    assert size < 1.03 * size_of(arrays | {"signs": GAUSSIAN}, error=0.5)
+
+
+@pytest.mark.parametrize("control", [{"error": 0.1}, {"ratio": 0.02}, {"qp": -28}])
+def test_slices_give_the_same_bits_on_any_number_of_threads(monkeypatch, control):
+    arrays = {f"{n}.{name}": array for n in range(5) for name, array in update(n).items()}
+    arrays["signs"] = SIGNS * 10
+    whole = size_of(arrays, **control)
+    monkeypatch.setattr(syntax, "_SLICE_VALUES", 30_000)
+    streams = []
+    for count in (1, 2, 3):
+        with threadpool_limits(count):
+            streams.append(stream.pack(codec(**control), arrays).to_bytes())
+            decoded, size = round_trip(codec(**control), arrays)
+    assert len(set(streams)) == 1 and whole != size == pytest.approx(whole, rel=0.05)
+    assert relative_error(arrays, decoded) <= control.get("error", 1)
 
 
 @pytest.mark.parametrize("error", [0.2, 0.1])
@@ -170,12 +217,23 @@ def test_with_qp_vectors_are_fine_by_default():
     assert np.abs(decoded["conv.bias"] - update()["conv.bias"]).max() <= 2 * step_of(-75)
 
 
-def test_opt_qp_favours_small_layers():
-    arrays = {"small": noise(0, 16, 16), "large": noise(1, 256, 256)}
-    for control in ({"qp": -8}, {"error": 0.05}):
-        decoded, _ = round_trip(codec(opt_qp=True, **control), arrays)
-        small, large = (error_of(array, decoded[name]) for name, array in arrays.items())
-        assert small < 0.4 * large
+def test_opt_qp_gives_each_layer_the_qp_of_nncodec():
+    """The QPs are those that nncodec 2.1.3 chooses for these arrays."""
+    arrays = {
+        "most": noise(0, 200, 100, scale=0.1),
+        "large": noise(1, 100, 100, scale=0.1),
+        "quiet": noise(2, 10, 100, scale=0.02),
+    }
+    decoded, _ = round_trip(codec(opt_qp=True, qp=-32, use_dq=False, transform=False), arrays)
+    for (name, array), qp in zip(arrays.items(), (-27, -22, -28), strict=True):
+        step = np.float64(step_of(qp))
+        np.testing.assert_array_equal(decoded[name], np.round(array / step) * step)
+
+
+def test_without_a_qp_opt_qp_still_makes_large_layers_coarser():
+    arrays = {str(n): noise(n, rows, 100, scale=0.01) for n, rows in enumerate([10, 100, 100, 100])}
+    decoded, _ = round_trip(codec(opt_qp=True, error=0.05), arrays)
+    assert error_of(arrays["0"], decoded["0"]) < 0.4 * error_of(arrays["1"], decoded["1"])
 
 
 @pytest.mark.parametrize("bitdepth", [1, 2, 4, 8, 16, 31])
@@ -187,15 +245,26 @@ def test_bitdepth_overrides_qp(bitdepth):
         assert np.abs(decoded[name] - array).max() <= step * (1 if bitdepth == 1 else 0.51)
 
 
-def test_sparsity_zeroes_the_smallest_weights_and_weak_channels():
-    weights = noise(0, 40, 100) * np.float32([0.5] * 10 + [1] * 30)[:, None]
-    arrays = {"w": weights, "b": noise(1, 40)}
-    decoded, _ = round_trip(
-        codec(sparsity=0.8, struct_spars_factor=0, qp=-30, use_dq=False), arrays
-    )
-    kept = decoded["w"] != 0
-    assert kept.mean() == 0.2 and decoded["b"].all()
-    assert np.abs(weights[kept]).min() >= np.abs(weights[~kept]).max()
+def test_sparsity_is_a_target_for_the_whole_update_with_a_threshold_for_each_layer():
+    arrays = {
+        "normal": noise(0, 40, 100),
+        "peaked": noise(1, 40, 100) ** 3 / 9,
+        "b": noise(2, 2000),
+    }
+    options = {"sparsity": 0.6, "struct_spars_factor": 0, "qp": -40, "use_dq": False}
+    decoded, _ = round_trip(codec(**options), arrays)
+    assert sum((array == 0).sum() for array in decoded.values()) == 6000 and decoded["b"].all()
+    assert (decoded["peaked"] == 0).mean() > (decoded["normal"] == 0).mean() + 0.1
+    deltas = []
+    for name in ("normal", "peaked"):
+        array, kept = arrays[name], decoded[name] != 0
+        assert np.abs(array[kept]).min() >= np.abs(array[~kept]).max()
+        deltas.append((np.abs(array[kept]).min() - abs(array.mean())) / array.std())
+    assert deltas[0] == pytest.approx(deltas[1], abs=0.01)
+
+
+def test_weak_channels_go_after_the_weak_values():
+    arrays = {"w": noise(0, 40, 400) * np.float32([0.5] * 10 + [1] * 30)[:, None]}
     decoded, _ = round_trip(codec(sparsity=0.1, qp=-30), arrays)
     assert decoded["w"].any(axis=1).tolist() == [False] * 10 + [True] * 30
 
@@ -311,12 +380,12 @@ def test_bytes_beside_the_tuned_peer():
 
 
 def test_bases_are_found_on_one_thread_and_the_pools_are_left_as_they_were(monkeypatch):
-    def threads():
-        return {pool["num_threads"] for pool in basis._POOLS.info()}
+    def counts():
+        return {pool["num_threads"] for pool in threads._POOLS.info()}
 
     seen, solve = [], basis.Family.solve
-    monkeypatch.setattr(basis.Family, "solve", lambda self: seen.append(threads()) or solve(self))
+    monkeypatch.setattr(basis.Family, "solve", lambda self: seen.append(counts()) or solve(self))
     with threadpool_limits(2):
         size_of(update())
-        assert threads() == {2}
-    assert seen and all(counts == {1} for counts in seen)
+        assert counts() == {2}
+    assert seen and all(each == {1} for each in seen)

@@ -113,7 +113,11 @@ def test_a_whole_model_is_not_damaged(name):
 
 def test_the_layout_of_a_shared_base_is_not_sent():
     packed = stream.pack(codec(), update(), Context(base=update(1)))
-    assert sum(map(len, packed.head)) < 30
+    assert sum(map(len, packed.head)) == 8
+    assert (
+        round_trip(codec(), update(), Context(like=update(1)))[1]
+        < round_trip(codec(), update())[1] - 50
+    )
 
 
 @EVERY
@@ -134,7 +138,7 @@ def test_every_cut_and_every_damaged_byte_is_refused(name):
 def test_a_later_version_is_named():
     data = bytearray(stream.pack(codec(), update()).to_bytes())
     data[2] = header.VERSION + 1
-    with pytest.raises(StreamError, match=r"version 2.*newer testbed"):
+    with pytest.raises(StreamError, match=r"version 3.*newer testbed"):
         stream.unpack(codec(), data)
 
 

@@ -5,17 +5,12 @@ orthonormal however coarse they are, so the error in the coefficients is the fin
 k-th takes k fewer numbers. Tiles with like eigenvectors, such as a query and a key, share a basis.
 """
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import lapack, qr
-from threadpoolctl import ThreadpoolController
 
-from testbed.codec.base import Floats
+from testbed.codec.base import Array, Floats
 
 MOST_REFLECTORS = 128
 LOOK_BACK = 3
@@ -24,15 +19,7 @@ _ALIKE = 0.5
 _WORTH_A_REFLECTOR = 1.9  # Times the quantiser's noise, or the power of the weaker components.
 _COARSENESS = 1.3
 _FULL_SOLVE = 192  # Above this side, only the leading eigenvectors are sought.
-_POOLS = ThreadpoolController().select(user_api="blas")
-_POOLS_LOCK = threading.Lock()  # Or two threads could each restore the other's limit.
-
-
-@contextmanager
-def on_one_thread() -> Iterator[None]:
-    """NumPy and SciPy each have a pool, and taking turns between them is up to 10 times slower."""
-    with _POOLS_LOCK, _POOLS.limit(limits=1):
-        yield
+_SHIFT = 1e-13  # Lets Cholesky's method through columns that depend on each other.
 
 
 @dataclass
@@ -44,7 +31,7 @@ class Family:
     columns: int
     energies: NDArray[np.float64] = field(init=False)
     """Of all components, the strongest first."""
-    vectors: Floats = field(init=False)
+    vectors: Array = field(init=False)
 
     def likeness(self, gram: NDArray[np.float64]) -> float:
         """The cosine between two Gram matrices, without their diagonals."""
@@ -56,12 +43,11 @@ class Family:
 
     def solve(self) -> None:
         side, total = len(self.gram), self.gram.trace() or 1.0
-        gram = (self.gram / total).astype(np.float32)
         if side <= _FULL_SOLVE:
-            values, vectors, _ = lapack.ssyevd(gram)
+            values, vectors = np.linalg.eigh(self.gram / total)
         else:
-            values, vectors = _leading_eigenvectors(gram)
-        values = np.maximum(values[::-1].astype(np.float64), 1e-7)
+            values, vectors = _leading_eigenvectors((self.gram / total).astype(np.float32))
+        values = np.maximum(values[::-1], 1e-7)
         rest = max(1 - values.sum(), 1e-7) / max(1, side - len(values))
         self.energies = total * np.append(values, np.full(side - len(values), rest))
         self.vectors = vectors[:, ::-1]
@@ -79,8 +65,8 @@ class Family:
         rank = min(int(np.argmin(pays)), MOST_REFLECTORS)
         if not rank:
             return np.empty((0, side), np.float32)
-        factored, weights, _, _ = lapack.sgeqrf(self.vectors[:, :rank])
-        directions = np.triu(factored.T, 1) * -weights[:, None]
+        factored, weights = np.linalg.qr(self.vectors[:, :rank], mode="raw")
+        directions = np.triu(factored, 1) * -weights[:, None]
         np.fill_diagonal(directions, 1 - weights)
         # What a coarse reflector misses lands in the other rows, and need only be as weak as they.
         floor = max(noise, self.energies[rank:].mean() / columns)
@@ -93,7 +79,7 @@ def find_families(tiles: dict[int, tuple[Floats, float]]) -> list[Family]:
     families: list[Family] = []
     recent: list[Family] = []
     for index, (values, weight) in tiles.items():
-        gram = (values @ values.T).astype(np.float64) * weight
+        gram = np.multiply(values @ values.T, weight, dtype=np.float64)
         likeness = [family.likeness(gram) for family in recent]
         if likeness and max(likeness) > _ALIKE:
             family = recent[int(np.argmax(likeness))]
@@ -114,10 +100,18 @@ def _off_diagonal_dot(first: NDArray[np.float64], second: NDArray[np.float64]) -
     return float(np.vdot(first, second) - first.diagonal() @ second.diagonal())
 
 
-def _leading_eigenvectors(gram: Floats) -> tuple[Floats, Floats]:
+def _leading_eigenvectors(gram: Floats) -> tuple[Array, Array]:
     """By subspace iteration from the strongest columns; weakest first, as LAPACK gives them."""
     space = gram[:, np.argsort(-gram.diagonal())[: MOST_REFLECTORS + 16]]
     for _ in range(2):
-        space = qr(gram @ space, mode="economic", check_finite=False)[0]
-    values, turn, _ = lapack.ssyevd(space.T @ gram @ space)
-    return values, space @ turn
+        space = _orthonormal(gram @ space)
+    values, turn = np.linalg.eigh((space.T @ gram @ space).astype(np.float64))
+    return values, space @ turn.astype(np.float32)
+
+
+def _orthonormal(columns: Floats) -> Floats:
+    """By Cholesky QR, which takes half the time of Householder's."""
+    wide = columns.astype(np.float64)
+    products = wide.T @ wide
+    products += np.eye(len(products)) * (_SHIFT * products.trace() + 1e-200)
+    return (wide @ np.linalg.inv(np.linalg.cholesky(products)).T).astype(np.float32)

@@ -1,19 +1,37 @@
 """A message back into arrays. The message names its tools, so no options are needed."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 
 from testbed.codec.base import Context, Floats, Shape, StreamError
 from testbed.codec.nnc.basis import LOOK_BACK, MOST_REFLECTORS
 from testbed.codec.nnc.entropy import EntropyDecoder, NumberReader
 from testbed.codec.nnc.householder import Basis
-from testbed.codec.nnc.syntax import STEP_LIMIT, Tile, TileLayout, Tools
+from testbed.codec.nnc.syntax import STEP_LIMIT, Tile, TileLayout, Tools, slices_of
+from testbed.codec.nnc.threads import threads
 
 
 def decode(data: memoryview, shapes: Mapping[str, Shape], context: Context) -> dict[str, Floats]:
     numbers = NumberReader(data)
-    tools = Tools(numbers.read(0, sum(Tools)))
+    if numbers.read(0, Tools.SLICES) != Tools.SLICES:
+        return _decode_slice(data, shapes, context)
+    slices = slices_of(shapes)
+    sizes = [numbers.read(0, len(data)) for _ in slices]
+    rest = numbers.rest()
+    parts = [rest[stop - size : stop] for size, stop in zip(sizes, accumulate(sizes), strict=True)]
+    with threads(len(slices)) as each:
+        decoded = each(_decode_slice, parts, slices, [context] * len(slices))
+    return {name: array for arrays in decoded for name, array in arrays.items()}
+
+
+def _decode_slice(
+    data: memoryview, shapes: Mapping[str, Shape], context: Context
+) -> dict[str, Floats]:
+    numbers = NumberReader(data)
+    tools = Tools(numbers.read(0, Tools.SLICES - 1))
     layout = TileLayout(shapes, tools, context.history)
     families = _read_families(numbers, layout) if Tools.TRANSFORM in tools else []
+    rotated = [Tools.ROTATION in tools and numbers.read(0, 1) for _ in layout.tiles]
     common = numbers.read(-STEP_LIMIT, STEP_LIMIT)
     steps = [common + numbers.read(-STEP_LIMIT - common, STEP_LIMIT - common) for _ in layout.tiles]
 
@@ -23,6 +41,7 @@ def decode(data: memoryview, shapes: Mapping[str, Shape], context: Context) -> d
             basis = Basis(decoder.read((rank, members[0].shape[0]), layout.basis_mode))
             for tile in members:
                 tile.basis = basis
+    layout.tiles = [t.rotated() if r else t for t, r in zip(layout.tiles, rotated, strict=True)]
     return layout.reconstruct(
         [decoder.read(tile.shape, tile.mode, tile.priors) for tile in layout.tiles], steps
     )

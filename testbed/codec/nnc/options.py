@@ -7,7 +7,8 @@ from pydantic import Field, model_validator
 from testbed.core.settings import BadKey, Settings
 from testbed.core.units import Fraction
 
-Qp = Annotated[int, Field(ge=-200, le=100)]
+LOWEST_QP = -200
+Qp = Annotated[int, Field(ge=LOWEST_QP, le=100)]
 Error = Annotated[Fraction, Field(ge=1e-9, lt=1)]
 
 
@@ -27,7 +28,7 @@ class NncOptions(Settings):
     nonweight_qp: Qp | None = None
     """A fixed step for vectors, such as biases; -75 if `qp` is set."""
     opt_qp: bool = False
-    """Gives smaller layers finer steps."""
+    """As in NNCodec: scales each layer's QP towards 0, most for large or quiet layers."""
     use_dq: bool = True
     """Trellis-coded quantisation."""
     bitdepth: Annotated[int, Field(ge=1, le=31)] | None = None
@@ -35,9 +36,9 @@ class NncOptions(Settings):
     bnf: bool = False
     """Folds small changes of BatchNorm's statistics into its scale and shift."""
     sparsity: Annotated[Fraction, Field(lt=1)] = 0.0
-    """The share of each weight tensor's values, the smallest, that is set to zero."""
+    """As in NNCodec: the share of zeros to reach in the whole update, by pruning weights."""
     struct_spars_factor: Annotated[float, Field(ge=0)] = 0.9
-    """With `sparsity`, zeroes output channels whose mean magnitude is under this times the mean."""
+    """After `sparsity`, zeroes output channels under this times their layer's mean magnitude."""
     row_skipping: bool = True
     """Spends one flag, and no values, on a row of zeros."""
     tca: bool = True
@@ -45,7 +46,7 @@ class NncOptions(Settings):
     hdsp: bool = False
     """Takes contexts from whether a value has been significant in recent updates."""
     transform: bool | Literal["auto"] = "auto"
-    """Codes matrices in a basis that suits them; `auto`: unless `sparsity` or `bitdepth`."""
+    """Codes arrays in a basis that suits them; `auto`: unless `sparsity` or `bitdepth`."""
 
     @model_validator(mode="after")
     def _one_control(self) -> Self:

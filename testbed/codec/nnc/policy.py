@@ -1,15 +1,15 @@
 """What the options and the kind of message ask of each tile's step."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from testbed.codec.base import Context, Floats
-from testbed.codec.nnc.options import NncOptions
+from testbed.codec.nnc.options import LOWEST_QP, NncOptions
 from testbed.codec.nnc.rate_control import ErrorRange, Goal
 from testbed.codec.nnc.rate_distortion import Bounds
-from testbed.codec.nnc.syntax import STEPS_AN_OCTAVE, TileLayout, step_index, step_size
+from testbed.codec.nnc.syntax import STEPS_AN_OCTAVE, Tile, step_index, step_size
 
 _NONWEIGHT_QP = -75
 _BATCH_NORM_EPSILON = 1e-5
@@ -25,11 +25,13 @@ def for_a_model(options: NncOptions, context: Context) -> NncOptions:
     return NncOptions(error=error, use_dq=options.use_dq, transform=options.transform)
 
 
-def goal_of(options: NncOptions, context: Context, layout: TileLayout) -> Goal | ErrorRange | None:
+def goal_of(
+    options: NncOptions, context: Context, tiles: Sequence[Tile]
+) -> Goal | ErrorRange | None:
     """None if the options fix the steps."""
     if options.ratio:
         budget = options.ratio * context.raw_bytes
-        least = max(budget / 4, _LEAST_BYTES_A_TILE * (len(layout.tiles) + 2))
+        least = max(budget / 4, _LEAST_BYTES_A_TILE * (len(tiles) + 2))
         return Goal("bytes", max(budget - context.head_bytes, least))
     if options.fixes_steps:
         return None
@@ -42,31 +44,48 @@ def goal_of(options: NncOptions, context: Context, layout: TileLayout) -> Goal |
 
 
 def bounds_of(
-    options: NncOptions, arrays: Mapping[str, Floats], context: Context, layout: TileLayout
+    options: NncOptions, arrays: Mapping[str, Floats], context: Context, tiles: Sequence[Tile]
 ) -> Bounds:
-    offsets = np.zeros(len(layout.tiles))
+    offsets = np.zeros(len(tiles))
     lowest, highest = offsets - np.inf, offsets + np.inf
-    largest = max(array.size for array in arrays.values())
+    shifts = _qp_shifts(arrays, options.qp) if options.opt_qp else {}
     vector_qp = options.nonweight_qp
     if vector_qp is None and options.qp is not None:
         vector_qp = _NONWEIGHT_QP
-    for index, tile in enumerate(layout.tiles):
+    for index, tile in enumerate(tiles):
         array = arrays[tile.name]
         qp = options.qp if array.ndim > 1 else vector_qp
-        if options.opt_qp and array.ndim > 1:
-            # One QP finer for each quartering of the size, up to two octaves.
-            finer = min(round(math.log2(largest / array.size) / 2), 8)
-            offsets[index] = -finer / 4
-            qp = None if qp is None else qp - finer
+        if shift := shifts.get(tile.name):
+            offsets[index] = shift / 4
+            qp = None if qp is None else qp + shift
         if options.bitdepth:
             lowest[index] = highest[index] = _step_of_bitdepth(array, options.bitdepth)
         elif qp is not None:
-            lowest[index] = highest[index] = math.log2(step_size(qp * STEPS_AN_OCTAVE // 4))
+            lowest[index] = highest[index] = math.log2(step_of_qp(qp))
         elif (
             array.ndim == 1 and array.size <= _MOST_CHANNELS and (context.base or not options.ratio)
         ):
             highest[index] = _step_of_variances(array, context.base.get(tile.name))
     return Bounds(offsets, lowest, highest)
+
+
+def step_of_qp(qp: int) -> float:
+    return step_size(qp * STEPS_AN_OCTAVE // 4)
+
+
+def _qp_shifts(arrays: Mapping[str, Floats], qp: int | None) -> dict[str, int]:
+    """NNCodec's `opt_qp`. Without a QP, it starts from that of the weights' deviation."""
+    names = [name for name, array in arrays.items() if array.ndim > 1]
+    deviations = np.array([arrays[name].std(dtype=np.float64) for name in names])
+    if not deviations.any():
+        return {}
+    shares = np.array([arrays[name].size for name in names], np.float64)
+    shares /= shares.sum()
+    if qp is None:
+        qp = max(round(2 * math.log2(shares @ deviations**2)), LOWEST_QP)
+    shares += 0.1 * (1 - deviations / deviations.max())
+    shares[shares > 0.5] = 0.15
+    return {name: round(qp * (1 - share)) - qp for name, share in zip(names, shares, strict=True)}
 
 
 def _step_of_bitdepth(array: Floats, bitdepth: int) -> float:

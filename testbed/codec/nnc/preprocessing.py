@@ -49,17 +49,41 @@ def _layers(changes: Mapping[str, Floats], base: Arrays) -> Iterator[list[str]]:
                 yield names
 
 
-def prune(array: Floats, sparsity: float, channel_factor: float) -> Floats:
-    """Zeroes weak output channels, and then the smallest values until `sparsity` is reached."""
-    if array.ndim < 2:
-        return array
-    sizes = np.abs(array).reshape(len(array), -1)
-    means = sizes.mean(axis=1, dtype=np.float64)
+def prune(
+    arrays: Mapping[str, Floats], sparsity: float, channel_factor: float, step: float
+) -> dict[str, Floats]:
+    """NNCodec's sparsification (Becking et al.), for arrays with two axes or more.
+
+    A layer loses its values under |mean| + delta * deviation, or under half the `step`. All layers
+    share the least delta that makes `sparsity` of all values zero. Then weak channels go too.
+    """
+    deltas = {name: _deltas(array, step) for name, array in arrays.items() if array.ndim > 1}
+    if not deltas:
+        return dict(arrays)
+    every = np.concatenate(list(deltas.values()), axis=None)
+    zeros = round(sparsity * sum(array.size for array in arrays.values()))
+    zeros -= sum(a.size - np.count_nonzero(a) for n, a in arrays.items() if n not in deltas)
+    zeros = min(max(zeros, 0), len(every) - 1)
+    least = max(np.partition(every, zeros)[zeros], np.finfo(np.float32).min)
+    return dict(arrays) | {
+        name: _without_weak_channels(arrays[name] * (delta >= least), channel_factor)
+        for name, delta in deltas.items()
+    }
+
+
+def _deltas(array: Floats, step: float) -> Floats:
+    """For each value, the delta beyond which it is pruned."""
+    sizes = np.abs(array).astype(np.float64)
+    deviation = array.std(dtype=np.float64)
+    deltas = (sizes - abs(array.mean(dtype=np.float64))) / deviation if deviation else np.inf
+    return np.where((sizes > 0) & (sizes >= step / 2), deltas, -np.inf).astype(np.float32)
+
+
+def _without_weak_channels(array: Floats, factor: float) -> Floats:
+    means = np.abs(array).reshape(len(array), -1).mean(axis=1, dtype=np.float64)
     # The strongest channel always stays, so that no factor wipes out a whole tensor.
-    sizes[means < min(channel_factor * means.mean(), means.max())] = 0
-    zeros = min(round(sparsity * sizes.size), sizes.size - 1)
-    sizes.flat[np.argpartition(sizes, zeros, axis=None)[:zeros]] = 0
-    return np.where(sizes.reshape(array.shape) > 0, array, np.float32(0))
+    array[means < min(factor * means.mean(), means.max())] = 0
+    return array
 
 
 def binarise(array: Floats) -> Floats:

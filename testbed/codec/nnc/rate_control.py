@@ -71,6 +71,12 @@ class RateControl:
         )
         self._expected = 0.0
 
+    def within(self, tiles: slice) -> "RateControl":
+        """For some tiles, which then make up only for each other."""
+        return RateControl(
+            *(np.array(a[tiles]) for a in (self._steps, self._planned, self._slopes))
+        )
+
     def step(self, tile: int, spent: float) -> float:
         """Called for each tile in turn, with what those before it have spent."""
         shift = 0.0
@@ -91,8 +97,8 @@ class Attempt(NamedTuple):
     steps: list[int]
     """As indexes."""
     octaves: Numbers
-    spent: Numbers
-    """By each tile, in the measure of the goal."""
+    spent: dict[Measure, Numbers]
+    """By each tile."""
 
 
 def allocate(model: RdModel, bounds: Bounds, goal: Goal, target: float) -> tuple[float, Bounds]:
@@ -124,15 +130,16 @@ def search(
     goal: Goal,
     steerable: NDArray[np.bool_],
     overhead: float,
-) -> Attempt:
+) -> tuple[Attempt, bool]:
     """Codes the message until it meets the goal and comes near it, which is mostly at once.
 
-    `overhead` is a guess at the bytes that belong to no tile.
+    Also tells whether it stayed far below the goal. `overhead` is a guess at the bytes that
+    belong to no tile.
     """
     limit, by_bytes = limit_of(goal, model), goal.measure == "bytes"
 
     def total_of(attempt: Attempt) -> float:
-        return len(attempt.data) if by_bytes else float(attempt.spent.sum())
+        return len(attempt.data) if by_bytes else float(attempt.spent["error"].sum())
 
     overhead *= by_bytes
     for aim in _AIMS:
@@ -146,31 +153,33 @@ def search(
         # The guards may keep the error well below its limit.
         near = _NEAR_ENOUGH * min(aim * limit, planned.sum() + overhead)
         if near <= total_of(attempt) <= limit:
-            return attempt
+            return attempt, False
         attempt.levels.clear()
-        overhead = total_of(attempt) - attempt.spent.sum()
-        model.correct(goal.measure, attempt.octaves, attempt.spent)
+        overhead = total_of(attempt) - attempt.spent[goal.measure].sum()
+        model.correct(goal.measure, attempt.octaves, attempt.spent[goal.measure])
 
     # The model has failed. Shift all steps alike, to bracket the goal and then to close in.
     around = Bounds(attempt.octaves, bounds.lowest, (bounds if by_bytes else guarded).highest)
-    # Error and bytes both change about as the step to the power of 1.5.
+    # Error and bytes both change about as the step to the power of 1.5, and faster at few bits.
+    power = max(abs(slopes.sum()) / planned.sum() / math.log(2), 1.5)
     miss = min(max(total_of(attempt) / (aim * limit), 0.8), 1.25) if limit else 1
-    stride = abs(math.log2(miss)) / 1.5 + 0.005
+    stride = abs(math.log2(miss)) / power + 0.002
     shift, fits, exceeds = 0.0, None, None
     for tries in range(1, _BLIND_TRIES + 1):
         attempt.levels.clear()
         fits, exceeds = (shift, exceeds) if total_of(attempt) <= limit else (fits, shift)
         if fits is not None and tries >= _PATIENCE:
-            return code(RateControl(around.steps(fits)))
+            attempt = code(RateControl(around.steps(fits)))
+            break
         if fits is None or exceeds is None:
             shift += stride if (exceeds is None) != by_bytes else -stride
             stride *= 2
         else:
             shift = (fits + exceeds) / 2
         attempt = code(RateControl(around.steps(shift)))
-        if (1 - 0.01 * tries) * near <= total_of(attempt) <= limit:
+        if (1 - 0.005 * tries) * near <= total_of(attempt) <= limit:
             break
-    return attempt
+    return attempt, total_of(attempt) < _NEAR_ENOUGH * near
 
 
 def _error_at(model: RdModel, bounds: Bounds, size: float) -> float:

@@ -107,8 +107,9 @@ def split_if_uneven(rows: Numbers, tile: Floats) -> Numbers:
 
 
 @kernel
-def _add_up(model: _Curve, steps: Numbers, totals: Numbers) -> None:
-    curve, start = model.curve, 0
+def _add_up(model: _Curve, steps: Numbers, totals: Numbers) -> float:
+    """Also returns the sum, since loading numba's `sum` imports all of SciPy's linear algebra."""
+    curve, start, overall = model.curve, 0, 0.0
     for tile in range(len(steps)):
         total = model.least
         for part in range(start, model.stops[tile]):
@@ -118,6 +119,8 @@ def _add_up(model: _Curve, steps: Numbers, totals: Numbers) -> None:
             between = curve[point] + (curve[point + 1] - curve[point]) * (place - point)
             total += model.amounts[part] * between
         totals[tile], start = total * model.corrections[tile], model.stops[tile]
+        overall += totals[tile]
+    return overall
 
 
 @kernel
@@ -137,6 +140,6 @@ def _bisect(
         for tile in range(len(steps)):
             step = min(middle + bounds.offsets[tile], bounds.highest[tile])
             steps[tile] = max(step, bounds.lowest[tile])
-        _add_up(model, steps, totals)
-        low, high = (low, middle) if (totals.sum() > target) == rising else (middle, high)
+        exceeds = _add_up(model, steps, totals) > target
+        low, high = (low, middle) if exceeds == rising else (middle, high)
     return low

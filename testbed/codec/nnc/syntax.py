@@ -1,15 +1,18 @@
 """What encoder and decoder agree on: the tools in use, the order of tiles, and the steps.
 
-A message is a list of numbers and then one arithmetic code:
+A slice is a list of numbers and then one arithmetic code:
 
     numbers  the tools; with the transform, each matrix's link to a basis and each basis's rank;
-             the common step, and each tile's distance from it
+             with rotation, whether each tile has it; the common step, and each tile's distance
+             from it
     code     each basis, and then each tile: vectors first, then matrices
+
+Most messages are one slice. A large one starts with the numbers SLICES and each slice's size.
 """
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntFlag, auto
 from itertools import zip_longest
 
@@ -22,9 +25,11 @@ from testbed.codec.nnc.linear import rescale
 from testbed.codec.nnc.rows import NO_PRIORS, Priors, TileMode
 from testbed.codec.nnc.tables import BASIS, MATRIX, VECTOR
 from testbed.codec.nnc.tiles import Tiling, tiling_of
+from testbed.codec.rotation import rotate
 
 STEPS_AN_OCTAVE = 128
 STEP_LIMIT = 400 * STEPS_AN_OCTAVE
+_SLICE_VALUES = 2**21
 _SMALLEST_WITH_BASIS = 200
 _SHORTEST_TRELLIS = 24  # Over fewer values the search costs more than it saves.
 
@@ -36,6 +41,8 @@ class Tools(IntFlag):
     TCA = auto()
     HDSP = auto()
     ACTIVATIONS = auto()
+    ROTATION = auto()
+    SLICES = auto()
 
 
 @dataclass(slots=True)
@@ -47,6 +54,12 @@ class Tile:
     mode: TileMode
     basis: Basis | None = None
     priors: Priors = NO_PRIORS
+    is_rotated: bool = False
+
+    def rotated(self) -> "Tile":
+        """Each row is rotated after the basis, so that nothing tells its columns apart."""
+        mode = self.mode._replace(frequencies=1)
+        return replace(self, mode=mode, priors=NO_PRIORS, is_rotated=True)
 
     @property
     def may_have_basis(self) -> bool:
@@ -63,7 +76,7 @@ class Tile:
 
 
 class TileLayout:
-    """The tiles of a message, in the order in which they are coded."""
+    """The tiles of a slice, in the order in which they are coded."""
 
     def __init__(
         self, shapes: Mapping[str, Shape], tools: Tools, history: Sequence[Arrays]
@@ -100,6 +113,8 @@ class TileLayout:
             greatest = max(steps[first:stop])
             for index in range(first, stop):
                 tile, values = self.tiles[index], levels[index]
+                if tile.is_rotated:
+                    values[:] = rotate(values, backward=True)
                 if tile.basis:
                     tile.basis.apply(values, backward=True)
                 if steps[index] != greatest:
@@ -108,6 +123,19 @@ class TileLayout:
             rescale(arrays[name].reshape(-1), step_size(greatest))
             del levels[first:]
         return arrays
+
+
+def slices_of(shapes: Mapping[str, Shape]) -> list[dict[str, Shape]]:
+    """Runs of whole arrays that are coded apart, so that threads can share the work."""
+    slices: list[dict[str, Shape]] = [{}]
+    filled, left = 0, sum(map(math.prod, shapes.values()))
+    for name, shape in shapes.items():
+        if filled >= _SLICE_VALUES and left >= _SLICE_VALUES // 2:
+            slices.append({})
+            filled = 0
+        slices[-1][name] = shape
+        filled, left = filled + math.prod(shape), left - math.prod(shape)
+    return slices
 
 
 def step_size(index: int) -> float:
