@@ -14,6 +14,7 @@ _HOMES = {
     "decode": "testbed.codec.api",
     "encode": "testbed.codec.api",
     "load": "testbed.api",
+    "plot": "testbed.api",
     "run": "testbed.api",
     "sweep": "testbed.api",
 }

@@ -1,12 +1,13 @@
 """Runs and sweeps from Python, with their results as data frames."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from testbed.core.errors import InputError, RunError
 from testbed.core.text import unguarded
@@ -17,11 +18,14 @@ from testbed.experiment.sweep.plan import plan_sweep
 from testbed.experiment.sweep.run import Options, run_sweep
 from testbed.experiment.sweep.values import parse_values
 from testbed.results import stored
+from testbed.results.drawing import draw
 from testbed.results.progress import Progress
-from testbed.results.report import build_report
+from testbed.results.report import build_report, compose_page
+from testbed.results.report.plot import Lines, choose_chart, restyled
 from testbed.scenario import Draft, read
 
 Source = str | Path | Mapping[str, Any]
+Results = str | Path | pd.DataFrame
 Table = Literal["rounds", "transfers", "clients", "backhaul", "edges"]
 
 _TEXT_COLUMNS = dict.fromkeys(("case", "folder", "group", "model_sha256"), str)
@@ -87,13 +91,13 @@ def sweep(
     return load(outcome.folder)
 
 
-def load(results: str | Path | pd.DataFrame, table: Table | None = None) -> pd.DataFrame:
+def load(results: Results, table: Table | None = None) -> pd.DataFrame:
     """Reads a results folder, or the one that a frame from `run` or `sweep` came from.
 
     Without `table`, a run gives its rounds and a sweep its runs. With it, a sweep gives that
     table of all its runs, each row led by the varied keys, `case`, `seed` and `folder`.
     """
-    folder = Path(results.attrs["folder"] if isinstance(results, pd.DataFrame) else results)
+    folder = _folder_of(results)
     if table not in (None, *get_args(Table)):
         names = ", ".join(get_args(Table))
         raise InputError(f"There is no table '{table}'. Choose from: {names}.")
@@ -107,6 +111,34 @@ def load(results: str | Path | pd.DataFrame, table: Table | None = None) -> pd.D
         frame = _across_runs(folder, table)
     frame.attrs["folder"] = str(folder.resolve())
     return frame
+
+
+def plot(
+    results: Results | Sequence[Results],
+    figure: str | None = None,
+    *,
+    lines: Lines | None = None,
+    xlabel: str | None = None,
+    ylabel: str | None = None,
+    width: str | float | None = None,
+    target: str | float | None = None,
+    direction: str | None = None,
+) -> Figure:
+    """One of the report's figures, by the name of its file. A list of results is compared.
+
+    `lines` lists the lines to keep, or maps their labels to new ones.
+    `width` is "column" or "page" of a two-column journal, or inches.
+    """
+    each = [results] if isinstance(results, Results) else results
+    if not each:
+        raise InputError("There are no results to plot. Name the folder of a run or of a sweep.")
+    goal = None if target is None else str(target)
+    page = compose_page(list(map(_folder_of, each)), goal, direction)
+    return draw(restyled(choose_chart(page, figure), lines, xlabel, ylabel, width))
+
+
+def _folder_of(results: Results) -> Path:
+    return Path(results.attrs["folder"] if isinstance(results, pd.DataFrame) else results)
 
 
 def _across_runs(folder: Path, table: Table) -> pd.DataFrame:

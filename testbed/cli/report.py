@@ -23,8 +23,11 @@ def report(
         ),
     ] = None,
     pdf: Annotated[bool, typer.Option("--pdf", help="Save each figure as PDF too.")] = False,
+    latex: Annotated[
+        bool, typer.Option("--latex", help="Save each table in tables/, for LaTeX's booktabs.")
+    ] = False,
 ) -> None:
     """Rebuild the report of a run or a sweep, or compare several."""
     from testbed.results.report import build_report
 
-    print(f"Report: {build_report(folders, target, out, pdf, direction)}")
+    print(f"Report: {build_report(folders, target, out, pdf, direction, latex)}")

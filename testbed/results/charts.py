@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from testbed.results.files import Row
@@ -12,7 +12,7 @@ from testbed.results.files import Row
 @dataclass(frozen=True)
 class Axis:
     label: str
-    """With its unit."""
+    """With its unit, unless that is per cent."""
     log: bool = False
     percent: bool = False
     """Shows fractions as percentages."""
@@ -34,6 +34,12 @@ class Point:
     notes: Mapping[str, Any] = field(default_factory=dict)
     """More columns for the figure's CSV."""
 
+    def as_share(self) -> "Point":
+        """Student's interval does not know that a share lies between 0 and 1."""
+        if not 0 <= self.y <= 1 or math.isnan(self.low):
+            return self
+        return replace(self, low=max(self.low, 0), high=min(self.high, 1))
+
 
 @dataclass(frozen=True)
 class Series:
@@ -42,6 +48,8 @@ class Series:
     transport: str | None = None
     """Gives the series that transport's colour."""
     kind: Literal["line", "steps", "floor", "spans"] = "line"
+    floor_of: Sequence[str] = ()
+    """The labels of the lines that a floor belongs to."""
 
 
 @dataclass(frozen=True)

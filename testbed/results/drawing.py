@@ -7,7 +7,8 @@ import io
 import math
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,29 @@ _SETTINGS: dict[Any, Any] = {
     "lines.markersize": 4.5,
 }
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-_drawing = threading.Lock()  # Matplotlib's settings are global.
+_drawing = threading.RLock()  # Matplotlib's settings are global.
+
+
+@contextmanager
+def _styled(name: str) -> Iterator[None]:
+    settings: dict[Any, Any] = _SETTINGS | {"svg.hashsalt": name}
+    with _drawing, matplotlib.rc_context(settings), warnings.catch_warnings():
+        # An SVG holds text, which the viewer's own fonts will show.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+class _StyledFigure(Figure):
+    """Matplotlib reads some settings only on saving, such as the PDF fonts that journals take."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with _styled(str(self.get_label())):
+            super().savefig(*arguments, **options)
+
+
+def draw(chart: Chart) -> Figure:
+    with _styled(chart.name):
+        return _draw(chart)
 
 
 def save(chart: Chart, folder: Path, pdf: bool = False) -> str:
@@ -58,21 +81,18 @@ def save(chart: Chart, folder: Path, pdf: bool = False) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     write_csv(folder / f"{chart.name}.csv", chart.rows(), ["series"])
     svg = io.StringIO()
-    settings: dict[Any, Any] = _SETTINGS | {"svg.hashsalt": chart.name}
-    with _drawing, matplotlib.rc_context(settings), warnings.catch_warnings():
-        # An SVG holds text, which the viewer's own fonts will show.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = _draw(chart)
-        figure.savefig(svg, format="svg", metadata=_NO_METADATA)
-        if pdf:
-            figure.savefig(folder / f"{chart.name}.pdf")
+    figure = draw(chart)
+    figure.savefig(svg, format="svg", metadata=_NO_METADATA)
+    if pdf:
+        figure.savefig(folder / f"{chart.name}.pdf")
     element = "<svg" + svg.getvalue().partition("<svg")[2]
     replace_file(folder / f"{chart.name}.svg", element.encode())
     return element
 
 
 def _draw(chart: Chart) -> Figure:
-    figure = Figure()
+    figure = _StyledFigure()
+    figure.set_label(chart.name)
     axes = figure.add_axes((0, 0, 1, 1))
     left, height = _LEFT, _PLOT_HEIGHT
     if chart.x is None:
@@ -195,7 +215,8 @@ def _hollow(colour: str) -> dict[str, Any]:
 
 def _set_axis(axes: Axes, which: str, spec: Axis) -> None:
     axis = axes.xaxis if which == "x" else axes.yaxis
-    settings: dict[str, Any] = {f"{which}label": _shortened(spec.label, 48 if which == "x" else 34)}
+    label = f"{spec.label} (%)" if spec.percent and "%" not in spec.label else spec.label
+    settings: dict[str, Any] = {f"{which}label": _shortened(label, 48 if which == "x" else 34)}
     if spec.log and axis.get_minpos() < math.inf:
         settings[f"{which}scale"] = "log"
     axes.set(**settings)
@@ -218,7 +239,7 @@ def _set_axis(axes: Axes, which: str, spec: Axis) -> None:
 
 def _tick_text(value: float, percent: bool) -> str:
     if percent:
-        return f"{round(value * 100, 6) + 0:g}%"
+        return f"{round(value * 100, 6) + 0:g}"
     for scale, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= scale:
             return f"{value / scale:.5g}{suffix}"

@@ -44,6 +44,7 @@ from testbed.results.target import spent_until
 from testbed.results.traces import summarize_traces
 from testbed.results.transfers import microseconds
 from testbed.scenario import Scenario
+from testbed.scenario.defaults import changed_keys
 
 ROUND_COLUMNS = (
     "round",
@@ -112,6 +113,7 @@ class Recorder:
         self._details: dict[str, Any] = {
             "format": FORMAT,
             "scenario": scenario.written(),
+            "changed": changed_keys(scenario),
             "initial_metrics": {},
             "modems": {},
             "traces": summarize_traces(scenario),

@@ -58,6 +58,7 @@ class _Record(TypedDict):
 
 class Details(TypedDict):
     scenario: dict[str, Any]
+    changed: NotRequired[list[str]]
     initial_metrics: _Metrics
     traces: NotRequired[list[TraceSummary]]
     records: NotRequired[list[_Record]]

@@ -17,7 +17,7 @@ class LineStyle:
     dashes: Dashes
 
 
-_MARKERS = "os^Dv<>P"
+_MARKERS = "os^Dv<>PXph*"
 _DASHES: tuple[Dashes, ...] = (
     (),
     (4, 1.5),
@@ -27,6 +27,10 @@ _DASHES: tuple[Dashes, ...] = (
     (4, 1, 1, 1, 1, 1),
     (2, 3),
     (7, 1.5, 2.5, 1.5),
+    (1, 1),
+    (6, 3),
+    (3, 1, 3, 3),
+    (9, 1.5, 1, 1.5),
 )
 MAX_SERIES = len(_MARKERS)
 
@@ -40,11 +44,12 @@ _TRANSPORT_COLOURS = {
     "quic": "#cc79a7",
     "udp": "#6b6b6b",
     "flower": "#6b3e13",
+    "ideal": "#332288",
 }
 _TRANSPORTS = {
     name: LineStyle(colour, marker, dashes)
     for (name, colour), marker, dashes in zip(
-        _TRANSPORT_COLOURS.items(), _MARKERS, _DASHES, strict=True
+        _TRANSPORT_COLOURS.items(), _MARKERS, _DASHES, strict=False
     )
 }
 # For series that are not transports, mostly from Paul Tol's muted palette.
@@ -57,6 +62,10 @@ _OTHER_COLOURS = (
     "#44aa99",
     "#882255",
     "#222222",
+    "#ee7733",
+    "#6699cc",
+    "#997700",
+    "#888888",
 )
 FLOOR_COLOUR = "#000000"
 SPAN_COLOURS = ("#332288", "#b5b5b5", "#cc6677")

@@ -17,9 +17,9 @@ class Spent:
     air_bytes: int
 
 
-def air_bytes(row: Row) -> float:
+def air_bytes(row: Row, ends: Iterable[str] = ("gnb", "ue")) -> float:
     """What a round sent. Format 1 counted only what was offered to the link."""
-    return sum(row.get(f"{end}_air_bytes", row[f"{end}_bytes"]) for end in ("gnb", "ue"))
+    return sum(row.get(f"{end}_air_bytes", row[f"{end}_bytes"]) for end in ends)
 
 
 def spent_until(rounds: Iterable[Row], target: Target) -> Spent | None:

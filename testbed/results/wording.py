@@ -21,7 +21,12 @@ def size_unit(count: float) -> tuple[float, str]:
 
 
 def duration(seconds: float) -> str:
-    return f"{number(seconds * 1000)} ms" if 0 < seconds < 0.9995 else f"{number(seconds)} s"
+    scale, unit = (1e-3, "ms") if 0 < seconds < 0.9995 else time_unit(seconds)
+    return f"{number(seconds / scale)} {unit}"
+
+
+def time_unit(seconds: float) -> tuple[float, str]:
+    return (3600, "h") if seconds >= 3 * 3600 else (60, "min") if seconds >= 1000 else (1, "s")
 
 
 def percent(share: float) -> str:

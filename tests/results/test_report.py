@@ -53,7 +53,7 @@ def test_time_outs_are_shown_and_never_win(sweep):
     tcp = points_of(page, "round-time")[TCP]
     assert [point.cut_short for point in tcp] == [False, True]
     assert (tcp[1].notes["rounds_timed_out"], tcp[1].notes["updates_delivered"]) == (9, 0)
-    assert re.fullmatch(r"At link.loss 50%, round time is .* with fountain\.", page.findings[0])
+    assert re.fullmatch(r"At packet loss 50%, round time is .* with fountain\.", page.findings[0])
     assert "9 of 9 rounds timed out with tcp" in page.findings[1]
 
 
@@ -78,11 +78,36 @@ def test_a_target_that_is_not_reached_is_a_lower_bound(sweep):
     assert (missed.y, missed.cut_short) == (pytest.approx(0.84), True)
 
 
-def test_captions_give_defaults_too(sweep):
-    settings = page_of(sweep).sections[0].settings
-    for phrase in ("loss 10% | 50%", "rate 100Mbit", "queue 100ms", "codec none", "clients 2"):
-        assert phrase in settings.network
-    assert "bytes 1000000" in settings.app
+def test_the_top_has_the_changed_settings_and_the_last_table_all(sweep, tmp_path):
+    page = page_of(sweep)
+    assert page.settings.keys() == {"app", "rounds", "seed", "link", "transport"}
+    assert page.settings["link"] == "loss 10% | 50%"
+    everything = "; ".join(" ".join(row) for row in table_of(page, "Settings"))
+    for phrase in ("rate 100Mbit", "queue 100ms", "codec none", "clients 2", "bytes 1000000"):
+        assert phrase in everything
+    changes = {"config": {"bytes": 5}, "codec": {"name": "nnc", "ratio": "1%"}, "seed": 0}
+    run = run_of(tmp_path, run_events(2, [1.0]), link={"rate": "100Mbit"}, **changes)
+    settings = run_page.compose(run, None).settings
+    assert settings.keys() == {"app", "config", "rounds", "codec"}
+    assert (settings["config"], settings["codec"]) == ("bytes 5", "nnc (ratio 0.01)")
+
+
+def test_a_shares_interval_stays_between_none_and_all(tmp_path):
+    def rounds_of(cell):
+        return [1.0] * (1, 9, 9)[cell.scenario.seed]
+
+    record_sweep(tmp_path, {"transport": ["udp"]}, repeats=3, rounds_of=rounds_of)
+    page = page_of(tmp_path)
+    (point,) = points_of(page, "metric")["udp"]
+    assert 0 < point.low < point.y < point.high == 1
+    assert "83.2% (11.8% to 100.0%)" in page.findings[1]
+
+
+@pytest.mark.parametrize(("cases", "lines"), [(9, [9]), (13, [6, 7])])
+def test_no_case_is_left_alone_in_a_figure(tmp_path, cases, lines):
+    record_sweep(tmp_path, {}, {f"case {n}": {"clients": n + 1} for n in range(cases)})
+    drawn = [figure.chart for section in page_of(tmp_path).sections for figure in section.figures]
+    assert [len(chart.series) for chart in drawn if "metric-by-time" in chart.name] == lines
 
 
 def test_a_transport_keeps_its_colour_and_lines_differ_without_it():
@@ -97,7 +122,7 @@ def test_a_transport_keeps_its_colour_and_lines_differ_without_it():
 def test_rates_in_mixed_units_lie_on_one_axis(tmp_path):
     record_sweep(tmp_path, {"link.rate": ["10Mbit", "500kbit", "1Gbit"]})
     chart = chart_of(page_of(tmp_path), "round-time")
-    assert chart.x.label == "link.rate (Mbit/s)"
+    assert chart.x.label == "Link rate (Mbit/s)"
     assert [point.x for point in chart.series[0].points] == [0.5, 10, 1000]
 
 
@@ -125,7 +150,7 @@ def test_a_run_that_failed_before_round_1_has_a_report(tmp_path):
 def test_a_metric_that_the_last_round_lacks_is_given_with_its_round(tmp_path):
     events = run_events(2, [1.0] * 3, lambda round: learning(round) if round < 3 else {})
     page = run_page.compose(stored.read_run(record(tmp_path, draft().resolve(), events)), None)
-    assert page.findings[0].startswith("server.accuracy was last 75.0%, in round 2. 3 rounds took")
+    assert page.findings[0].startswith("Test accuracy was last 75.0%, in round 2. 3 rounds took")
 
 
 @pytest.mark.parametrize("column", ["noise.uplink.power", "train_seconds"])
@@ -176,6 +201,7 @@ def test_bytes_that_overflowed_are_not_called_sent(tmp_path):
     assert page.findings[-1].endswith("in round 2, after 2 s and 400 kB.")
     assert ["Sent on the link", "150 kB", "450 kB"] in table_of(page, "Traffic")
     assert [point.x for point in points_of(page, "metric-by-bytes")[""]] == [200, 400, 600]
+    assert [point.x for point in points_of(page, "metric-by-uplink-bytes")[""]] == [50, 100, 150]
     means = sweep_page.compose("", [run], Target(value=0.75))
     assert points_of(means, "bytes")["fountain"][0].y == pytest.approx(0.2)
     assert points_of(means, "bytes-to-target")["fountain"][0].y == pytest.approx(0.4)
@@ -214,7 +240,7 @@ def test_an_infinite_metric_is_shown_as_one(tmp_path):
     assert (
         testbed.load(tmp_path / "diverged").attrs["summary"]["metrics"]["server.loss"] == math.inf
     )
-    assert "server.loss is inf after 2 rounds" in build_report([tmp_path / "diverged"]).read_text()
+    assert "Test loss is inf after 2 rounds" in build_report([tmp_path / "diverged"]).read_text()
     html = build_report([tmp_path / "diverged", tmp_path / "sound"], out=tmp_path).read_text()
     assert "is 0.25 with sound, against inf with diverged." in html
 
@@ -269,7 +295,7 @@ def test_an_app_that_was_edited_between_runs_is_named(sweep):
 def test_a_large_grid_draws_a_bounded_number_of_figures(tmp_path):
     record_sweep(tmp_path, GRID | {"clients": [1, 2], "compute": [f"{n}s" for n in range(1, 17)]})
     page = page_of(tmp_path)
-    assert sum(len(section.figures) for section in page.sections) <= 72
+    assert sum(len(section.figures) for section in page.sections) <= 6 * 13
     assert len(next(s for s in page.sections if s.title == "All cells").tables[0].rows) == 128
 
 

@@ -13,7 +13,8 @@ from testbed.core.errors import InputError, shortages_explained, suggest
 from testbed.core.settings import explain
 from testbed.results import stored, wording
 from testbed.results.report import run_page, sweep_page
-from testbed.results.report.page import write_page
+from testbed.results.report.latex import write_tables
+from testbed.results.report.page import Page, write_page
 from testbed.results.stored import StoredRun
 from testbed.scenario.direction import direction_of
 from testbed.scenario.study import Target
@@ -26,13 +27,30 @@ def build_report(
     out: Path | None = None,
     pdf: bool = False,
     direction: str | None = None,
+    latex: bool = False,
 ) -> Path:
+    folders = _distinct(folders)
+    page = compose_page(folders, target, direction)
+    if len(folders) > 1:
+        out = out or Path("results", f"comparison-{time.strftime('%Y%m%d-%H%M%S')}")
+    out = out or folders[0]
+    holds_results = stored.is_sweep(out) or (out / "summary.json").exists()
+    if holds_results and [out.resolve()] != [folder.resolve() for folder in folders]:
+        raise InputError(f"--out: {out} holds results with a report of their own. Name another.")
+    try:
+        if latex:
+            write_tables(page, out / "tables")
+        return write_page(page, out, pdf)
+    except OSError as error:
+        raise InputError(f"Cannot write to {out}: {error.strerror}. Use --out.") from None
+
+
+def compose_page(folders: Sequence[Path], target: str | None, direction: str | None) -> Page:
     """`target` is `value` or `metric=value`; without it, the scenario's own holds."""
-    folders = list({folder.resolve(): folder for folder in folders}.values())
+    folders = _distinct(folders)
     title = None
     if len(folders) > 1:
         title, runs = "Comparison", _compared(folders)
-        out = out or Path("results", f"comparison-{time.strftime('%Y%m%d-%H%M%S')}")
     elif stored.is_sweep(folders[0]):
         name, runs = stored.read_sweep(folders[0])
         title = f"Sweep of {name}"
@@ -40,15 +58,11 @@ def build_report(
         runs = [stored.read_run(folders[0])]
     goal, doubts = _target(target, direction, runs)
     page = sweep_page.compose(title, runs, goal) if title else run_page.compose(runs[0], goal)
-    page = replace(page, warnings=[*page.warnings, *doubts])
-    out = out or folders[0]
-    holds_results = stored.is_sweep(out) or (out / "summary.json").exists()
-    if holds_results and [out.resolve()] != [folder.resolve() for folder in folders]:
-        raise InputError(f"--out: {out} holds results with a report of their own. Name another.")
-    try:
-        return write_page(page, out, pdf)
-    except OSError as error:
-        raise InputError(f"Cannot write to {out}: {error.strerror}. Use --out.") from None
+    return replace(page, warnings=[*page.warnings, *doubts])
+
+
+def _distinct(folders: Sequence[Path]) -> list[Path]:
+    return list({folder.resolve(): folder for folder in folders}.values())
 
 
 def _compared(folders: Sequence[Path]) -> list[StoredRun]:

@@ -7,7 +7,8 @@ from typing import Any
 
 from testbed.results import wording
 from testbed.results.charts import Axis
-from testbed.results.report.page import SettingsInEffect, Table
+from testbed.results.report import labels
+from testbed.results.report.page import Table
 from testbed.results.stored import StoredRun
 from testbed.scenario.app import flatten
 from testbed.scenario.direction import direction_of
@@ -23,11 +24,13 @@ _NOTABLE_SCORING_SECONDS = 0.001
 _NO_PART_OF_THE_RUN = ("target", "sweep")
 
 
-def settings_in_effect(runs: Sequence[StoredRun]) -> SettingsInEffect:
-    settings = _settings(runs)
-    config = settings.pop("config", "none")
-    network = "; ".join(f"{key} {text}" for key, text in settings.items())
-    return SettingsInEffect(f"{network}.", f"{config}.")
+def changed_settings(runs: Sequence[StoredRun]) -> dict[str, str]:
+    """Those that differ from the default in some run. All, if a run did not record which."""
+    if not all("changed" in run.details for run in runs):
+        return _settings(runs)
+    changed = {key for run in runs for key in run.details["changed"]}
+    changed |= {key for run in runs for key in run.details.get("not_applied", ())}
+    return _settings(runs, changed)
 
 
 def provenance_table(runs: Sequence[StoredRun]) -> Table:
@@ -37,7 +40,8 @@ def provenance_table(runs: Sequence[StoredRun]) -> Table:
 
 def goal(target: Target) -> str:
     bound = "at most" if target.direction == "minimize" else "at least"
-    return f"{target.metric} of {bound} {wording.metric_value(target.metric, target.value)}"
+    value = wording.metric_value(target.metric, target.value)
+    return f"{labels.metric(target.metric)} of {bound} {value}"
 
 
 def scoring(runs: Sequence[StoredRun]) -> Iterator[str]:
@@ -66,7 +70,7 @@ def replies_behind(metric: str) -> str | None:
 
 def metric_axis(name: str, values: Sequence[float]) -> Axis:
     share = wording.is_accuracy(name) and not any(value > 1 for value in values)
-    return Axis(name, percent=share)
+    return Axis(labels.capitalised(labels.metric(name)), percent=share)
 
 
 def metric_worth_showing(runs: Sequence[StoredRun], target: Target | None) -> str | None:
@@ -84,14 +88,19 @@ def metric_worth_showing(runs: Sequence[StoredRun], target: Target | None) -> st
     return name if any(math.isinf(count) or count % 1 > 0 for count in counts) else None
 
 
-def _settings(runs: Sequence[StoredRun]) -> dict[str, str]:
+def _settings(runs: Sequence[StoredRun], only: set[str] | None = None) -> dict[str, str]:
     by_key: dict[str, list[Any]] = defaultdict(list)
+    sections = {key.partition(".")[0] for key in only or ()}
     for run in runs:
         really = {key: run.summary[key] or run.scenario[key] for key in ("runtime", "emulator")}
         timeout = {"round_timeout": run.scenario.get("round_timeout", "the app's own")}
         for key, value in (run.scenario | timeout | really | _without_effect(run)).items():
-            if key not in _NO_PART_OF_THE_RUN:
-                by_key[key].append(value)
+            if key in _NO_PART_OF_THE_RUN or (only is not None and key not in sections):
+                continue
+            if only is not None and isinstance(value, dict):
+                flat = flatten(value).items()
+                value = {part: x for part, x in flat if part == "name" or f"{key}.{part}" in only}
+            by_key[key].append(value)
     return {key: _described(values) for key, values in by_key.items()}
 
 

@@ -3,7 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
+from operator import itemgetter
 from statistics import fmean
 
 from testbed.results import wording
@@ -27,14 +29,11 @@ def learning_curves(
     cells: Mapping[str, Sequence[StoredRun]], metric: str, suffix: str = ""
 ) -> Iterator[Figure]:
     runs = [run for cell in cells.values() for run in cell]
-    scale, unit = wording.size_unit(max(sum(map(air_bytes, run.rounds)) for run in runs))
     costs: dict[str, tuple[str, _Spending]] = {
         "rounds": ("Round", lambda rows: (row["round"] for row in rows)),
-        "time": ("Time (s)", lambda rows: accumulate(row["seconds"] for row in rows)),
-        "bytes": (
-            f"Sent on the link, both ways ({unit})",
-            lambda rows: accumulate(air_bytes(row) / scale for row in rows),
-        ),
+        "time": _total(runs, "Time", itemgetter("seconds"), wording.time_unit),
+        "bytes": _total(runs, "Bytes sent, both ways", air_bytes, wording.size_unit),
+        "uplink bytes": _total(runs, "Bytes sent on the uplink", _uplink_bytes, wording.size_unit),
     }
     for name, (label, cost) in costs.items():
         curves = {label: _curve(cell, metric, cost) for label, cell in cells.items()}
@@ -46,8 +45,26 @@ def learning_curves(
         ]
         x = Axis(label, log=log, whole=name == "rounds")
         y = captions.metric_axis(metric, [point.y for each in series for point in each.points])
-        chart = Chart(f"metric-by-{name}{suffix}", x, y, series, "not all clients replied")
-        yield Figure(f"{metric} against {name}", chart, _caption(runs, metric, len(cells)))
+        if y.percent:
+            series = [replace(s, points=[point.as_share() for point in s.points]) for s in series]
+        stem = f"metric-by-{name.replace(' ', '-')}{suffix}"
+        chart = Chart(stem, x, y, series, "not all clients replied")
+        yield Figure(f"{y.label} against {name}", chart, _caption(runs, metric, len(cells)))
+
+
+def _total(
+    runs: Sequence[StoredRun],
+    label: str,
+    of_round: Callable[[Row], float],
+    unit_for: Callable[[float], tuple[float, str]],
+) -> tuple[str, _Spending]:
+    """A running total, in the unit that suits the largest."""
+    scale, unit = unit_for(max(sum(map(of_round, run.rounds)) for run in runs))
+    return f"{label} ({unit})", lambda rows: accumulate(of_round(row) / scale for row in rows)
+
+
+def _uplink_bytes(row: Row) -> float:
+    return air_bytes(row, ends=("ue",))
 
 
 def _curve(cell: Sequence[StoredRun], metric: str, cost: _Spending) -> list[Point]:
@@ -78,11 +95,9 @@ def _replies(rows: Sequence[Row], metric: str) -> tuple[int, int]:
 
 def _caption(runs: Sequence[StoredRun], metric: str, cells: int) -> str:
     came, asked = _replies([row for run in runs for row in run.rounds], metric)
-    caption = "From the server's own evaluation of the global model."
+    caption = f"As the server reported it, in the column {metric}."
     if asked:
-        caption = (
-            f"Each value is a mean over the clients that replied: {came:,} of {asked:,} in all."
-        )
+        caption = f"Means of {metric} over the clients that replied: {came:,} of {asked:,} in all."
     if any(math.isinf(row.get(metric, 0)) for run in runs for row in run.rounds):
         caption += " Infinite values are not drawn; the CSV holds them."
     return caption + (" Means over the repeats, with 95% intervals." if runs[cells:] else "")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from testbed.results import wording
+from testbed.results.report import labels
 from testbed.results.report.grid import Grid, Panel
 from testbed.results.report.measures import ROUND_TIME, Cell, Measure, timed_out_rounds
 from testbed.scenario.direction import Direction
@@ -34,7 +35,7 @@ def _where(panel: Panel, x_label: str | None) -> str:
 
 
 def _sentence(where: str, text: str) -> str:
-    return f"At {where}, {text}." if where else f"{text[0].upper()}{text[1:]}."
+    return f"At {where}, {text}." if where else f"{labels.capitalised(text)}."
 
 
 def _ranking(cells: Mapping[str, Cell], measure: Measure, lower_wins: bool) -> str:

@@ -1,16 +1,20 @@
 """How a sweep's runs are laid out: one key along x, a few lines, and a panel for the rest."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 from testbed.core.units import parse_rate, parse_seconds, parse_size, split_quantity
 from testbed.results import wording
 from testbed.results.charts import Axis, spans_decades
+from testbed.results.report import labels
 from testbed.results.stored import StoredRun
 from testbed.results.styles import MAX_SERIES
+
+T = TypeVar("T")
 
 _MAX_ROWS = 24
 _MAX_TICKS = 9
@@ -28,9 +32,6 @@ Line = dict[float, list[StoredRun]]
 class Panel:
     label: str
     lines: dict[str, Line]
-
-    def runs(self) -> list[StoredRun]:
-        return [run for line in self.lines.values() for cell in line.values() for run in cell]
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def lay_out(runs: Sequence[StoredRun]) -> Grid:
     return Grid(
         key=x_key,
         axis=_axis(x_key, unit, sorted(position.values())) if x_key else None,
-        x_labels={x: f"{x_key} {_shown(x_key or '', value)}" for value, x in position.items()},
+        x_labels={x: _phrase(x_key or "", value) for value, x in position.items()},
         panels=[
             panel
             for label, lines in panels.items()
@@ -80,11 +81,19 @@ def lay_out(runs: Sequence[StoredRun]) -> Grid:
 
 
 def label_of(run: StoredRun, keys: Sequence[str]) -> str:
-    def phrase(key: str) -> str:
-        text = _shown(key, run.values[key])
-        return text if key == "transport" else f"{key} {text}"
+    return ", ".join(_phrase(key, run.values[key]) for key in keys if key in run.values)
 
-    return ", ".join(phrase(key) for key in keys if key in run.values)
+
+def in_even_parts(items: Sequence[T], most: int) -> list[Sequence[T]]:
+    """So that no figure is left with a line or two."""
+    parts = math.ceil(len(items) / most)
+    ends = [len(items) * part // parts for part in range(1, parts + 1)]
+    return [items[start:end] for start, end in pairwise([0, *ends])]
+
+
+def _phrase(key: str, value: Any) -> str:
+    text = _shown(key, value)
+    return text if key == "transport" else f"{labels.key(key)} {text}"
 
 
 def _line_label(run: StoredRun, keys: Sequence[str]) -> str:
@@ -105,8 +114,8 @@ def _split(label: str, lines: dict[str, Line], most: int) -> list[Panel]:
     if len(ordered) <= most:
         return [Panel(label, dict(ordered))]
     return [
-        Panel(f"{label}, part {part}".lstrip(", "), dict(ordered[start : start + most]))
-        for part, start in enumerate(range(0, len(ordered), most), start=1)
+        Panel(f"{label}, part {part}".lstrip(", "), dict(some))
+        for part, some in enumerate(in_even_parts(ordered, most), start=1)
     ]
 
 
@@ -131,8 +140,9 @@ def _axis(key: str, unit: str, xs: list[float]) -> Axis:
     unit = f"{unit}/s" if unit.lower().endswith("bit") else unit
     log = spans_decades(xs) and xs[len(xs) // 2] < xs[-1] / 3
     gaps = {round(b / a if log else b - a, 9) for a, b in pairwise(xs)}
+    label = labels.capitalised(labels.key(key))
     return Axis(
-        "Packet loss" if key == "link.loss" else f"{key} ({unit})" if unit else key,
+        f"{label} ({unit})" if unit and not _is_share(key) else label,
         log=log,
         percent=_is_share(key),
         whole=all(x.is_integer() for x in xs) and not _is_share(key),

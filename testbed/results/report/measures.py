@@ -7,7 +7,7 @@ from statistics import fmean
 
 from testbed.results import wording
 from testbed.results.charts import Axis, Point, mean_point
-from testbed.results.report import captions
+from testbed.results.report import captions, labels
 from testbed.results.stored import StoredRun
 from testbed.results.target import air_bytes, spent_until
 from testbed.scenario.study import Target
@@ -43,7 +43,7 @@ class Measure:
 
     def mean(self, x: float, cell: Cell) -> Point:
         cut_short = sum(map(self.cut_short, cell))
-        return mean_point(
+        point = mean_point(
             x,
             map(self.of_run, cell),
             cut_short > 0,
@@ -56,6 +56,7 @@ class Measure:
                 for name in _REPLY_COUNTS
             },
         )
+        return point.as_share() if self.axis.percent else point
 
     def floor(self, cell: Cell) -> float:
         floors = [row[self.floor_column or ""] for run in cell for row in run.rounds]
@@ -65,6 +66,8 @@ class Measure:
     def text(self, point: Point) -> str:
         if math.isnan(point.y):
             return "unknown"
+        if self.axis.percent and point.low < point.high and (point.low == 0 or point.high == 1):
+            return f"{self.show(point.y)} ({self.show(point.low)} to {self.show(point.high)})"
         spread = f" ± {self.show(point.high - point.y)}" if point.high > point.y else ""
         return f"{self.show(point.y)}{spread}"
 
@@ -94,8 +97,8 @@ ROUND_TIME = Measure(
 )
 GNB_PACKETS = Measure(
     "gnb-packets",
-    "Packets from the gNB",
-    Axis("Packets a round, gNB", from_zero=True),
+    "Packets from the server",
+    Axis("Packets a round, server", from_zero=True),
     "All that the server offered to the link.",
     _a_round("gnb_packets"),
     wording.number,
@@ -104,8 +107,8 @@ GNB_PACKETS = Measure(
 UE_PACKETS = replace(
     GNB_PACKETS,
     name="ue-packets",
-    title="Packets from the UEs",
-    axis=Axis("Packets a round, all UEs", from_zero=True),
+    title="Packets from the clients",
+    axis=Axis("Packets a round, all clients", from_zero=True),
     caption="All that the clients together offered to the link.",
     of_run=_a_round("ue_packets"),
     floor_column="floor_ue_packets",
@@ -144,9 +147,9 @@ def final_metric(metric: str, runs: Cell) -> Measure:
     source = "the mean over the clients that replied" if replies else "as the server evaluated it"
     return Measure(
         "metric",
-        f"Final {metric}",
+        f"Final {labels.metric(metric)}",
         captions.metric_axis(metric, [last(run) for run in runs]),
-        f"The last round's value, {source}. A cell in which a run gave no number is left out.",
+        f"The last round's {metric}, {source}. A cell in which a run gave no number is left out.",
         last,
         lambda value: wording.metric_value(metric, value),
         incomplete,

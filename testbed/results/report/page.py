@@ -1,6 +1,6 @@
 """What a report consists of, and the one HTML file that it becomes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -29,18 +29,10 @@ class Table:
 
 
 @dataclass(frozen=True)
-class SettingsInEffect:
-    network: str
-    app: str
-
-
-@dataclass(frozen=True)
 class Section:
     title: str
     figures: Sequence[Figure] = ()
     tables: Sequence[Table] = ()
-    settings: SettingsInEffect | None = None
-    """Ends the caption of each figure."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +42,8 @@ class Page:
     """The main one first."""
     warnings: Sequence[str] = ()
     sections: Sequence[Section] = field(default_factory=list)
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """Those that differ from the defaults."""
 
 
 def write_page(page: Page, folder: Path, pdf: bool) -> Path:

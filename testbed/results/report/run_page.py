@@ -9,7 +9,7 @@ from testbed.core.nodes import DIRECTIONS
 from testbed.results import wording
 from testbed.results.charts import Axis, Chart, Point, Series
 from testbed.results.files import Row
-from testbed.results.report import captions
+from testbed.results.report import captions, labels
 from testbed.results.report.curves import learning_curves
 from testbed.results.report.page import Figure, Page, Section, Table
 from testbed.results.report.tables import first_rows, link_table, record_table, trace_table
@@ -106,7 +106,6 @@ def timeline(run: StoredRun, lane: str = "client") -> Figure:
 def compose(run: StoredRun, target: Target | None) -> Page:
     scenario, summary = run.scenario, run.summary
     metric = captions.metric_worth_showing([run], target)
-    settings = captions.settings_in_effect([run])
     rounds = [timeline(run), _round_time(run), _packets(run)] if run.rounds else []
     backhaul = summary.get("backhaul")
     if rounds and backhaul and backhaul["downlink"]["payload_bytes"]:
@@ -122,8 +121,8 @@ def compose(run: StoredRun, target: Target | None) -> Page:
             *captions.earlier_counting([run]),
         ],
         sections=[
-            Section("Learning", learning, [], settings),
-            Section("Rounds", rounds, [], settings),
+            Section("Learning", learning),
+            Section("Rounds", rounds),
             Section("Missed rounds", tables=_missed(run)),
             Section("Traffic", tables=[_traffic(summary)]),
             Section("Traffic on the backhauls", tables=[_traffic(backhaul)] if backhaul else []),
@@ -133,6 +132,7 @@ def compose(run: StoredRun, target: Target | None) -> Page:
             Section("Metrics of the last round", tables=_metrics(summary)),
             Section("Settings", tables=[captions.provenance_table([run])]),
         ],
+        settings=captions.changed_settings([run]),
     )
 
 
@@ -149,14 +149,15 @@ def _findings(run: StoredRun, metric: str | None, target: Target | None) -> Iter
     sent = wording.size(sum(each.get("air_bytes", each["wire_bytes"]) for each in traffic))
     cost = f"{wording.duration(summary['seconds'])} and {sent} on the link"
     known = [row for row in run.rounds if metric and not math.isnan(row[metric])]
+    name = labels.capitalised(labels.metric(metric or ""))
     if not (metric and known):
         yield f"{rounds} took {cost}."
     elif metric in summary["metrics"]:
         last = wording.metric_value(metric, summary["metrics"][metric])
-        yield f"{metric} is {last} after {rounds}, {cost}."
+        yield f"{name} is {last} after {rounds}, {cost}."
     else:
         last = wording.metric_value(metric, known[-1][metric])
-        yield f"{metric} was last {last}, in round {known[-1]['round']:.0f}. {rounds} took {cost}."
+        yield f"{name} was last {last}, in round {known[-1]['round']:.0f}. {rounds} took {cost}."
     timeouts = sum(row["timeouts"] > 0 for row in run.rounds)
     expected, unfinished = updates["expected"], run.unfinished_updates
     sentences = {
@@ -183,7 +184,7 @@ def _by_round(run: StoredRun, column: str, label: str, transport: str | None) ->
     floor = [Point(row["round"], row[f"floor_{column}"]) for row in run.rounds]
     series = [Series(run.labelled(label), points, transport)]
     if not all(math.isnan(point.y) for point in floor):
-        series.append(Series(f"floor of {label}", floor, kind="floor"))
+        series.append(Series(f"floor of {label}", floor, kind="floor", floor_of=[series[0].label]))
     return series
 
 
@@ -195,9 +196,10 @@ def _round_time(run: StoredRun) -> Figure:
 
 
 def _packets(run: StoredRun) -> Figure:
-    series = _by_round(run, "gnb_packets", "gNB", None) + _by_round(run, "ue_packets", "UEs", None)
+    series = _by_round(run, "gnb_packets", "server", None)
+    series += _by_round(run, "ue_packets", "clients", None)
     y = Axis("Packets sent a round", from_zero=True)
-    caption = "Counted by the link: all that the server (gNB) and all clients (UEs) offered to it."
+    caption = "Counted by the link: all that the server and all clients offered to it."
     return Figure("Packets", Chart("packets", _ROUND, y, series, "timed out"), caption)
 
 

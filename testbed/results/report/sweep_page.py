@@ -10,7 +10,7 @@ from testbed.results.charts import Axis, Chart, Point, Series, cdf_series, spans
 from testbed.results.report import captions, measures
 from testbed.results.report.curves import learning_curves, transport_of
 from testbed.results.report.findings import findings
-from testbed.results.report.grid import Grid, Line, Panel, label_of, lay_out
+from testbed.results.report.grid import Grid, Line, Panel, in_even_parts, label_of, lay_out
 from testbed.results.report.measures import Cell, Measure
 from testbed.results.report.page import Figure, Page, Section, Table
 from testbed.results.report.tables import trace_table
@@ -51,17 +51,13 @@ def compose(title: str, runs: Sequence[StoredRun], target: Target | None) -> Pag
     for number, panel in enumerate(grid.panels[:_MAX_PANELS], start=1):
         suffix = f"-{number}" if grid.panels[1:] else ""
         heading = f": {panel.label}" if panel.label else ""
-        settings = captions.settings_in_effect(panel.runs())
         drawn = [*shown, measures.DELIVERED] if trained else shown
         means = [_means(grid, panel, measure, suffix) for measure in drawn]
-        sections.append(Section(f"Means{heading}", means, [], settings))
+        sections.append(Section(f"Means{heading}", means))
         for place, (label, cells) in enumerate(_close_ups(grid, panel), start=1):
             figures = list(_round_by_round(cells, metric, f"{suffix}-{place}"))
-            settings = captions.settings_in_effect([run for c in cells.values() for run in c])
             where = ", ".join(filter(None, (panel.label, label)))
-            sections.append(
-                Section(f"Round by round{where and ': '}{where}", figures, [], settings)
-            )
+            sections.append(Section(f"Round by round{where and ': '}{where}", figures))
     sections += [
         Section("All cells", tables=[_table(grid, shown)]),
         trouble,
@@ -72,7 +68,8 @@ def compose(title: str, runs: Sequence[StoredRun], target: Target | None) -> Pag
     found = list(findings(grid, shown[0], final, aimed_at or direction_of(metric or "")))
     if target:
         found.append(f"The target is {captions.goal(target)}.")
-    return Page(title, [*found, *captions.scoring(done)], warnings, sections)
+    found += captions.scoring(done)
+    return Page(title, found, warnings, sections, captions.changed_settings(done))
 
 
 def _warnings(runs: Sequence[StoredRun], done: Sequence[StoredRun]) -> Iterator[str]:
@@ -115,7 +112,7 @@ def _means(grid: Grid, panel: Panel, measure: Measure, suffix: str) -> Figure:
         transport = transport_of([run for cell in line.values() for run in cell])
         series.append(Series(label, [measure.mean(x, cell) for x, cell in line.items()], transport))
         if floor := _floor(measure, line):
-            series.append(Series(f"floor of {label}", floor, kind="floor"))
+            series.append(Series(f"floor of {label}", floor, kind="floor", floor_of=[label]))
     if grid.axis:
         series = [each for each in series if each.kind != "floor"] + _distinct_floors(series)
     wide = measure.axis.from_zero and spans_decades(p.y for each in series for p in each.points)
@@ -143,7 +140,11 @@ def _distinct_floors(series: Sequence[Series]) -> list[Series]:
     kept: list[Series] = []
     floors = [each for each in series if each.kind == "floor"]
     for floor in sorted(floors, key=lambda each: -len(each.points)):
-        if not any(_covers(other, floor) for other in kept):
+        for place, other in enumerate(kept):
+            if _covers(other, floor):
+                kept[place] = replace(other, floor_of=[*other.floor_of, *floor.floor_of])
+                break
+        else:
             kept.append(floor)
     return kept
 
@@ -165,8 +166,8 @@ def _close_ups(grid: Grid, panel: Panel) -> Iterator[tuple[str, dict[str, Cell]]
         return
     for x in _spread(xs, 1 if grid.panels[1:] else 3):
         cells = [(label, line[x]) for label, line in panel.lines.items() if x in line]
-        for start in range(0, len(cells), MAX_SERIES):
-            yield grid.x_labels.get(x, ""), dict(cells[start : start + MAX_SERIES])
+        for some in in_even_parts(cells, MAX_SERIES):
+            yield grid.x_labels.get(x, ""), dict(some)
 
 
 def _spread(xs: list[float], count: int) -> list[float]:
@@ -186,7 +187,7 @@ def _round_by_round(cells: dict[str, Cell], metric: str | None, suffix: str) -> 
         y = Axis("Share of rounds", percent=True, from_zero=True, ticks=(0, 0.25, 0.5, 0.75, 1))
         caption = "All rounds of all repeats. A curve ends below 100% by the share that timed out."
         chart = Chart(f"{measure.name}-cdf{suffix}", x, y, series)
-        yield Figure(f"CDF: {measure.title}", chart, caption)
+        yield Figure(f"{measure.title}: distribution", chart, caption)
     if metric:
         yield from learning_curves(cells, metric, suffix)
 

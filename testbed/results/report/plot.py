@@ -1,0 +1,72 @@
+"""One of a report's figures, changed to suit a paper."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from testbed.core.errors import InputError, suggest
+from testbed.results.charts import Chart, Series
+from testbed.results.report.page import Page
+
+Lines = Sequence[str] | Mapping[str, str]
+
+# Inches, as in IEEE's two-column journals.
+_WIDTHS = {"column": 3.5, "page": 7.16}
+_LEAST_WIDTH, _MOST_WIDTH = 2, 40
+
+
+def choose_chart(page: Page, name: str | None) -> Chart:
+    """A sweep's names end in numbers, which may be left out where only one figure fits."""
+    charts = {f.chart.name: f.chart for section in page.sections for f in section.figures}
+    if not charts:
+        raise InputError("These results have no figures, since no run completed a round.")
+    if name is None or name in charts:
+        return charts[name or next(iter(charts))]
+    fitting = [each for each in charts if each.rstrip("-0123456789") == name]
+    if len(fitting) == 1:
+        return charts[fitting[0]]
+    known = ", ".join(fitting or charts)
+    raise InputError(f"figure: there is no '{name}'. Choose from: {known}.")
+
+
+def restyled(
+    chart: Chart,
+    lines: Lines | None,
+    xlabel: str | None,
+    ylabel: str | None,
+    width: str | float | None,
+) -> Chart:
+    x, y = chart.x, chart.y
+    if x is None:  # The values run to the right.
+        ylabel = xlabel if ylabel is None else ylabel
+    elif xlabel is not None:
+        x = replace(x, label=xlabel)
+    if ylabel is not None:
+        y = replace(y, label=ylabel)
+    series = chart.series if lines is None else _chosen(chart, lines)
+    return replace(chart, x=x, y=y, series=series, width=_inches(width or chart.width))
+
+
+def _chosen(chart: Chart, lines: Lines) -> list[Series]:
+    """In the order asked, each followed by its floor."""
+    known = {each.label: each for each in chart.series if each.kind != "floor"}
+    wanted = [lines] if isinstance(lines, str) else lines
+    if not wanted:
+        raise InputError(f"lines: name at least one of: {', '.join(known)}.")
+    chosen = []
+    for label in wanted:
+        if label not in known:
+            raise InputError(f"lines: the figure has no '{label}'. {suggest(label, known)}")
+        shown = lines[label] if isinstance(lines, Mapping) else label
+        chosen.append(replace(known[label], label=shown))
+        chosen += [each for each in chart.series if label in each.floor_of and each not in chosen]
+    return chosen
+
+
+def _inches(width: str | float) -> float:
+    inches = _WIDTHS.get(width, 0) if isinstance(width, str) else width
+    if not _LEAST_WIDTH <= inches <= _MOST_WIDTH:
+        raise InputError(
+            f"width: write 'column', 'page', or inches from {_LEAST_WIDTH} to {_MOST_WIDTH},"
+            f" not {width!r}."
+        )
+    return inches
