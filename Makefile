@@ -7,7 +7,8 @@ TORCH ?=
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
-CPU_TORCH := $(shell grep '^torch==' constraints.txt)+cpu
+# torch's one build for macOS has no suffix.
+CPU_TORCH := $(shell grep '^torch==' constraints.txt)$(if $(filter Darwin,$(shell uname -s)),,+cpu)
 
 .PHONY: up down test lint docs bench peers torch install install-dev always
 .PHONY: reproduce-fountain reproduce-nncodec reproduce-noise

@@ -1,6 +1,7 @@
 """What this machine can run, found by trying it."""
 
 import socket
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -27,7 +28,9 @@ def examine() -> Iterator[Finding]:
     yield Finding("namespaces", not reason, reason or "This user can make networks.")
     no_docker = docker.unsupported_reason()
     yield Finding("docker (optional)", not no_docker, no_docker or "An engine answers.")
-    yield _socket_buffers()
+    yield Finding("virtual clock", True, "It needs neither. Write clock: virtual in a scenario.")
+    if sys.platform == "linux":
+        yield _socket_buffers()
     if not reason:
         yield _netem()
         yield _congestion_controls()

@@ -1,5 +1,6 @@
 """A run as the terminal shows it: a line a round, a live status line, and a closing summary."""
 
+import math
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -27,6 +28,10 @@ from testbed.results.files import metrics_from_json, read_json
 from testbed.results.traces import trace_lines
 from testbed.scenario import Scenario
 
+_TRACES_SHOWN = 10
+_ROUNDS_ALWAYS_SHOWN = 50
+_SHORTEST_MEASURE = 0.05  # Events come in batches, so rounds may seem to end at one moment.
+
 
 def plain_console(stderr: bool = False) -> Console:
     """Prints users' text as it is, and never breaks a path across lines."""
@@ -44,8 +49,10 @@ class Progress:
         self._spinner = Spinner("dots")
         self._live = Live(self._spinner, console=self._out, transient=True, refresh_per_second=4)
         self._round = 0
-        self._first_round_at: float | None = None
         self._rounds_ended, self._simulated = 0, 0.0
+        self._first_end: tuple[float, float] | None = None
+        """This machine's time and the simulated time, as round 1 ended."""
+        self._printed_at = -math.inf
         self._pace = ""
         self._asked = self._replied = 0
         self._packets = self._packets_before = (0, 0)
@@ -60,7 +67,6 @@ class Progress:
             case RoundStarting():
                 self._round, self._asked, self._replied = event.round, 0, 0
                 self._packets_before = self._packets
-                self._first_round_at = self._first_round_at or time.monotonic()
             case MessageSent(direction="downlink"):
                 self._asked += 1
             case MessageDecoded(direction="uplink"):
@@ -97,8 +103,11 @@ class Progress:
             f"Running {scenario.app.folder.name} with {wording.counted(scenario.clients, 'client')}"
             f" over {transport} {real if scenario.clock == 'real' else 'on the virtual clock'}."
         )
-        for line in trace_lines(scenario):
+        lines = trace_lines(scenario)
+        for line in lines[:_TRACES_SHOWN]:
             self._out.print(line)
+        if more := lines[_TRACES_SHOWN:]:
+            self._out.print(f"details.json describes {wording.counted(len(more), 'more trace')}.")
         self._show_status()
         if self._out.is_terminal:
             self._live.start()
@@ -126,6 +135,8 @@ class Progress:
             self._metric = f"{name} {wording.metric_value(name, ended.metrics[name])}"
         if self._scenario.clock == "virtual":
             self._pace = self._pace_after(ended)
+            if self._is_skipped(ended):
+                return
         parts = [
             self._round_name(ended.round),
             wording.duration(ended.seconds),
@@ -136,15 +147,28 @@ class Progress:
         self._out.print("  ".join(filter(None, parts)))
         self._print_missed()
 
+    def _is_skipped(self, ended: RoundEnded) -> bool:
+        """Thousands of rounds may pass in a minute. After the first few, one a second will do."""
+        now, last = time.monotonic(), ended.round == self._scenario.planned_rounds
+        if self._rounds_ended > _ROUNDS_ALWAYS_SHOWN and now - self._printed_at < 1 and not last:
+            self._missed.clear()
+            return True
+        self._printed_at = now
+        return False
+
     def _pace_after(self, ended: RoundEnded) -> str:
-        """The simulated time, the speed-up and the time left, all without the start-up."""
+        """The simulated time, the speed-up and the time left. Round 1 holds the start-up."""
         self._rounds_ended += 1
         self._simulated += ended.seconds
+        self._first_end = self._first_end or (time.monotonic(), self._simulated)
         parts = [f"{wording.duration(self._simulated)} simulated"]
-        if self._first_round_at and (spent := time.monotonic() - self._first_round_at):
-            parts.append(f"{wording.number(self._simulated / spent)}x real time")
-            if (left := (self._scenario.planned_rounds or 0) - self._rounds_ended) > 0:
-                parts.append(f"{wording.duration(left * spent / self._rounds_ended)} left")
+        spent = time.monotonic() - self._first_end[0]
+        if spent > _SHORTEST_MEASURE and self._rounds_ended > 1:
+            parts.append(
+                f"{wording.number((self._simulated - self._first_end[1]) / spent)}x real time"
+            )
+            if (left := (self._scenario.planned_rounds or 0) - ended.round) > 0:
+                parts.append(f"{wording.duration(left * spent / (self._rounds_ended - 1))} left")
         return ", ".join(parts)
 
     def _print_missed(self) -> None:
@@ -179,9 +203,9 @@ class Progress:
             parts.append(f"{unfinished} unfinished")
         say(f"{summary['status'].capitalize()}: {', '.join(parts)}.", style="bold")
         if self._scenario.clock == "virtual":
-            say(
-                f"  These times are simulated. It took {wording.duration(summary['wall_seconds'])}."
-            )
+            wall = summary["wall_seconds"]
+            pace = f"{wording.duration(wall)} here, {wording.number(summary['seconds'] / wall)}x"
+            say(f"  These times are simulated. The run took {pace} real time.")
         if updates["delivered"] + unfinished < updates["expected"]:
             say("  clients.csv names each lost update and its cause.", style="yellow")
         if scoring := summary["scoring_seconds"]:
@@ -192,6 +216,8 @@ class Progress:
             say(f"  target: {_reached(target)}")
         for direction in DIRECTIONS:
             say(f"  {direction}: {_traffic(summary[direction])}")
+        if (joules := summary.get("energy_joules")) is not None:
+            say(f"  energy of all clients: {wording.number(joules)} J")
         say(f"Results: {self._folder}", style="bold")
 
 
@@ -208,15 +234,20 @@ def _reached(target: dict[str, Any]) -> str:
     if not target["reached"]:
         return f"{goal} was not reached"
     spent = f"{wording.duration(target['seconds'])} and {wording.size(target['air_bytes'])}"
+    if (joules := target.get("energy_joules")) is not None:
+        spent += f", with {wording.number(joules)} J"
     return f"{goal} in round {target['round']}, after {spent}"
 
 
 def _traffic(counts: dict[str, int]) -> str:
+    packets = (
+        f" ({counts['packets']:,} packets offered, {counts['dropped']:,} lost,"
+        f" {counts['overflowed']:,} overflowed)"
+    )
     coded = counts["payload_bytes"] != counts["raw_bytes"]
     return (
         f"{wording.size(counts['raw_bytes'])} of messages"
         + (f", {wording.size(counts['payload_bytes'])} after the codec" if coded else "")
         + f", {wording.size(counts['air_bytes'])} on the air"
-        + f" ({counts['packets']:,} packets offered, {counts['dropped']:,} lost,"
-        + f" {counts['overflowed']:,} overflowed)"
+        + (packets if counts["packets"] or not counts["air_bytes"] else "")  # `ideal` has none.
     )

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from http.server import ThreadingHTTPServer
 from typing import Any
@@ -27,10 +27,11 @@ from testbed.core.events.learning import InitialMetrics, MessageSent, RoundEnded
 from testbed.core.events.link import Counts, LinkCounters
 from testbed.core.events.run import ClientBack, ClientLost, RunEnded, RunStarted
 from testbed.core.events.transport import Arrived
-from testbed.core.nodes import DIRECTIONS, Direction
+from testbed.core.nodes import DIRECTIONS, MAX_CLIENTS, Direction
 from testbed.results.edges import BackhaulSends, counts_of
 from testbed.scenario import Scenario
 
+_ALL = "all"
 _STATUSES = ("running", "completed", "failed", "interrupted")
 _BUCKETS = [float(f"{step}e{power}") for power in range(-3, 4) for step in (1, 2, 5)]
 _LINK_COUNTERS = {
@@ -60,7 +61,9 @@ class RunMetrics:
         self.run = run_label(name)
         self.status = "running"
         self._lock = threading.Lock()
-        self._clients = range(scenario.topology.clients)
+        self._clients = range(scenario.clients if scenario.clients <= MAX_CLIENTS else 0)
+        """Those with series of their own. Thousands would make a scrape take seconds."""
+        self._labels: Sequence[int | str] = self._clients or [_ALL]
         self._edges, self._backhaul_sends = scenario.topology.edges, BackhaulSends(scenario)
         self._edges_down: set[int] = set()
         self._info = {
@@ -75,8 +78,8 @@ class RunMetrics:
         self._absent: set[int] = set()
         idle = [Counts()] * scenario.clients
         self._link = LinkCounters(Counts(), Counts(), idle, idle)
-        self._raw_bytes: Counter[tuple[Direction, int]] = Counter()
-        self._payload_bytes: Counter[tuple[Direction, int]] = Counter()
+        self._raw_bytes: Counter[tuple[Direction, int | str]] = Counter()
+        self._payload_bytes: Counter[tuple[Direction, int | str]] = Counter()
         self._half_known: dict[tuple[int, int, Direction], float] = {}
         self._round_times = _histogram("round", "The time of each round.")
         self._transfer_times = _histogram(
@@ -125,8 +128,9 @@ class RunMetrics:
             return [*self._learning(), *self._messages(), *self._packets(), *backhauls, *histograms]
 
     def _count(self, sent: MessageSent) -> None:
-        self._raw_bytes[sent.direction, sent.client] += sent.raw_bytes
-        self._payload_bytes[sent.direction, sent.client] += sent.payload_bytes
+        label = sent.client if self._clients or sent.client in self._edges else _ALL
+        self._raw_bytes[sent.direction, label] += sent.raw_bytes
+        self._payload_bytes[sent.direction, label] += sent.payload_bytes
 
     def _handle_backhaul(self, event: Event) -> bool:
         """Returns whether the event says nothing of the clients' links."""
@@ -189,7 +193,7 @@ class RunMetrics:
             yield self._family(f"updates_{outcome}_total", meaning, {(): count})
 
     def _messages(self) -> Iterator[Metric]:
-        links = [(direction, client) for direction in DIRECTIONS for client in self._clients]
+        links = [(direction, client) for direction in DIRECTIONS for client in self._labels]
         for name, meaning, sizes in (
             ("raw_bytes_total", "Bytes of messages before the codec.", self._raw_bytes),
             ("payload_bytes_total", "Bytes of messages after the codec.", self._payload_bytes),
@@ -198,8 +202,8 @@ class RunMetrics:
             yield self._family(name, meaning, values, "direction", "client")
         ratios = {}
         for direction in DIRECTIONS:
-            raw = sum(self._raw_bytes[direction, client] for client in self._clients)
-            if payload := sum(self._payload_bytes[direction, client] for client in self._clients):
+            raw = sum(self._raw_bytes[direction, client] for client in self._labels)
+            if payload := sum(self._payload_bytes[direction, client] for client in self._labels):
                 ratios[(direction,)] = raw / payload
         yield self._family(
             "compression_ratio", "Raw bytes over payload bytes.", ratios, "direction"

@@ -53,7 +53,8 @@ def root_of(app: App) -> Path:
 
 def paths_of(scenario: Scenario) -> tuple[Path, ...]:
     """The app's folder, unless it comes with the testbed, and the plugins and traces."""
-    return (*([] if scenario.app.bundled else [scenario.app.folder]), *scenario.input_files())
+    app = [] if scenario.app.bundled else [scenario.app.folder]
+    return (*app, *scenario.input_files(), *scenario.trace_folders())
 
 
 def pack_inputs(scenario: Scenario) -> bytes:

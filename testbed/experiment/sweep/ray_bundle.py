@@ -16,6 +16,7 @@ from testbed.core.errors import InputError, RunError
 from testbed.core.events import EVENT_TYPES, Event, Sink
 from testbed.core.events.link import LinkCounters
 from testbed.experiment.run import execute
+from testbed.experiment.simulation import SimulationOptions
 from testbed.results.files import replace_file
 from testbed.runtime.namespaces import WarmHost
 from testbed.scenario import Draft, Scenario, bundle
@@ -54,7 +55,8 @@ def run_order(packed_order: bytes, inputs: bytes) -> bytes:
         scenario = Draft(
             bundle.moved(order.scenario, order.paths, root), "scenario", root
         ).resolve()
-        if execute(scenario, folder, [events]).status == "interrupted":
+        one_worker = SimulationOptions(1) if scenario.clock == "virtual" else None  # As reserved.
+        if execute(scenario, folder, [events], simulation=one_worker).status == "interrupted":
             raise InterruptedError
         files = bundle.zipped(folder.rglob("*"), folder)
         result = _PackedResult("", str(root), files, [(type(e).__name__, e) for e in events.events])
@@ -73,7 +75,7 @@ def unpack_result(packed: bytes, scenario: Scenario, folder: Path, sinks: Sequen
     archive.extractall(folder, [name for name in archive.namelist() if name != "summary.json"])
     (folder / "scenario.yaml").write_text(scenario.to_yaml(), encoding="utf-8")
     # The summary goes last, since it marks the run as done.
-    for name in ("details.json", "summary.json"):
+    for name in ("population.csv", "details.json", "summary.json"):
         replace_file(folder / name, archive.read(name).replace(result.root.encode(), b""))
     for name, fields in result.events:
         event = msgspec.convert(fields, EVENT_TYPES[name])
