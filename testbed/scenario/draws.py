@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from testbed.core.settings import BadKey, explain, locate
 from testbed.link.traces.settings import Trace
 from testbed.scenario.app import find_app, flatten
 from testbed.scenario.distributions import (
+    EXAMPLES,
     Distribution,
     is_distribution,
     parse_distribution,
@@ -21,6 +23,8 @@ from testbed.scenario.dotted import with_value
 from testbed.scenario.groups import FLAT_KEYS, Overrides, refuse_shared
 
 MAX_TRACES = 10_000
+_OF_OTHER_LAYERS = ("groups", "sweep")
+_SURELY_MEANT = 0.8
 _NO_TRACES = ("readme", "license", "licence", "copying", "credits")
 
 Keys = tuple[str, ...]
@@ -51,8 +55,8 @@ def take_draws(document: dict[str, Any]) -> tuple[dict[str, Any], list[Draw]]:
     layers = {None: document, **(groups if isinstance(groups, dict) else {})}
     draws = []
     for group, layer in layers.items():
-        for key in Overrides.model_fields if isinstance(layer, dict) else ():
-            for keys, written in _find(layer.get(key), (key,)):
+        for key in layer if isinstance(layer, dict) else ():
+            for keys, written in () if key in _OF_OTHER_LAYERS else _find(layer[key], (key,)):
                 prefix = () if group is None else ("groups", group)
                 try:
                     draw = _parse(group, keys, written, document)
@@ -74,7 +78,8 @@ def with_draws(document: dict[str, Any], draws: list[Draw]) -> dict[str, Any]:
 
 
 def _find(value: Any, keys: Keys) -> Iterator[tuple[Keys, Any]]:
-    if is_distribution(value) or (keys[0] == "link" and keys[-1] == "trace" and _folder_in(value)):
+    of_traces = keys[0] == "link" and keys[-1] == "trace" and _folder_in(value)
+    if is_distribution(value) or of_traces or (keys[0] not in FLAT_KEYS and _misspelt(value)):
         yield keys, value
     elif isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
@@ -82,8 +87,22 @@ def _find(value: Any, keys: Keys) -> Iterator[tuple[Keys, Any]]:
                 yield from _find(item, (*keys, str(key)))
 
 
+def _misspelt(value: Any) -> str | None:
+    """The distribution that a mapping was surely meant to be."""
+    if not (isinstance(value, dict) and len(value) == 1):
+        return None
+    ((name, parameters),) = value.items()
+    alike = get_close_matches(str(name).lower(), EXAMPLES, 1, _SURELY_MEANT)
+    return alike[0] if alike and name != alike[0] and isinstance(parameters, dict | list) else None
+
+
 def _parse(group: str | None, keys: Keys, written: Any, document: dict[str, Any]) -> Draw | None:
+    if keys[0] not in Overrides.model_fields:
+        hint = f"Only these can differ: {', '.join(Overrides.model_fields)}."
+        raise ValueError(f"it is the same for all clients, so write one value. {hint}")
     refuse_shared(".".join(keys))
+    if meant := _misspelt(written):
+        raise BadKey(next(iter(written)), f"unknown distribution. Did you mean '{meant}'?")
     if not is_distribution(written):
         return Draw(group, keys, _among_traces(written), _folder_in(written))
     if keys[0] in FLAT_KEYS and not keys[1:]:
