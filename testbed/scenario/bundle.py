@@ -7,7 +7,7 @@ the scenario's paths, and taking it out of the results, is all the translation t
 import hashlib
 import io
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -77,12 +77,18 @@ def zipped(files: Iterable[Path], base: Path) -> bytes:
     return content.getvalue()
 
 
-def moved(value: Any, paths: list[str], root: Path) -> Any:
+def places_below(root: Path, paths: Iterable[str]) -> dict[str, str]:
+    return {path: f"{root}{path}" for path in paths}
+
+
+def moved(value: Any, places: Mapping[str, str]) -> Any:
+    """With each path that lies in one of `places` in its new place."""
     if isinstance(value, dict):
-        return {key: moved(item, paths, root) for key, item in value.items()}
+        return {key: moved(item, places) for key, item in value.items()}
     if isinstance(value, list):
-        return [moved(item, paths, root) for item in value]
+        return [moved(item, places) for item in value]
     # A plugin is `/path/file.py:Class`, and the run config may name a file of the app.
-    if isinstance(value, str) and any(f"{value}/".startswith((f"{p}/", f"{p}:")) for p in paths):
-        return f"{root}{value}"
+    for old, new in places.items() if isinstance(value, str) else ():
+        if f"{value}/".startswith((f"{old}/", f"{old}:")):
+            return new + value.removeprefix(old)
     return value

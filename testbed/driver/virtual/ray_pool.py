@@ -23,6 +23,7 @@ import msgspec
 from testbed.core.errors import InputError, RunError
 from testbed.driver.virtual.pool import LocalWorker, NodeLost, Worker, WorkerDied, WorkerPool
 from testbed.scenario import Scenario, bundle
+from testbed.scenario.app import BUNDLED_APPS
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 try:
@@ -43,6 +44,8 @@ class _Order(msgspec.Struct):
     paths: list[str]
     variables: dict[str, str]
     code: str
+    bundled_apps: str = str(BUNDLED_APPS)
+    """Each node has them where its own testbed is installed."""
 
 
 class _Answer(msgspec.Struct):
@@ -160,7 +163,8 @@ class _Host:
         zipfile.ZipFile(io.BytesIO(inputs)).extractall(root)
         (self._place / "work").mkdir()
         os.chdir(self._place / "work")
-        argument = msgspec.msgpack.encode(bundle.moved(order.argument, order.paths, root))
+        places = bundle.places_below(root, order.paths) | {order.bundled_apps: str(BUNDLED_APPS)}
+        argument = msgspec.msgpack.encode(bundle.moved(order.argument, places))
         self._worker = LocalWorker(order.entry, argument, self._place / "log", order.variables)
         return self._answer(self._worker.wait_until_ready)
 

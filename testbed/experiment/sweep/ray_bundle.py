@@ -52,9 +52,8 @@ def run_order(packed_order: bytes, inputs: bytes) -> bytes:
     try:
         root, folder, events = place / "inputs", place / "run", _EventLog()
         zipfile.ZipFile(io.BytesIO(inputs)).extractall(root)
-        scenario = Draft(
-            bundle.moved(order.scenario, order.paths, root), "scenario", root
-        ).resolve()
+        document = bundle.moved(order.scenario, bundle.places_below(root, order.paths))
+        scenario = Draft(document, "scenario", root).resolve()
         one_worker = SimulationOptions(1) if scenario.clock == "virtual" else None  # As reserved.
         if execute(scenario, folder, [events], simulation=one_worker).status == "interrupted":
             raise InterruptedError

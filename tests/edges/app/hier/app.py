@@ -1,5 +1,6 @@
 """One problem under many kinds of server, and with replies that an edge cannot average."""
 
+import subprocess
 import time
 
 import numpy as np
@@ -102,15 +103,13 @@ def train(message, context):
     if config["server"] == "legacy":
         return legacy_client(message, context)
     assert message.content["config"].get("to", context.node_id) == context.node_id
-    if number == config["straggler"]:
-        time.sleep(1000)
+    if config["pause"]:  # In real time, and in a process that a test can see.
+        subprocess.run(["sleep", str(config["pause"])], check=True)
     weights = problem.train(message.content["arrays"]["w"].numpy(), number)
     metrics = {"num-examples": problem.examples_of(number), "client": number}
     metrics["draw"] = np.random.random()
     if config["reply"] == "unweighted":
         del metrics["num-examples"]
-    if config["reply"] == "trees":
-        weights = np.frombuffer(b"{}" * (1 + number), np.uint8)
     content = {"arrays": ArrayRecord({"w": Array(weights)}), "metrics": MetricRecord(metrics)}
     return Message(RecordDict(content), reply_to=message)
 
