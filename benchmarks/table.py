@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from testbed.results.charts import mean_point
+
 _VERDICTS = {True: "met", False: "NOT MET", None: ""}
 
 
@@ -33,3 +35,8 @@ def show(title: str, table: pd.DataFrame, folder: Path) -> None:
     print(f"\n{title}\n{table.round(4).to_string()}\n", flush=True)
     folder.mkdir(parents=True, exist_ok=True)
     table.to_csv(folder / f"{re.sub('[^a-z0-9]+', '-', title)}.csv")
+
+
+def with_interval(samples: Iterable[float], digits: int) -> str:
+    point = mean_point(0, samples)
+    return f"{point.y:.{digits}f} ± {point.high - point.y:.{digits}f}"

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.table import Result
-from reproductions.noise.study import Study, with_interval
+from benchmarks.table import Result, with_interval
+from reproductions.noise.study import Study
 from testbed.core.nodes import DIRECTIONS
 from testbed.results.charts import Axis, Chart, Series, mean_point
 from testbed.results.drawing import save

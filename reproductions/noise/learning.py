@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.table import Result
-from reproductions.noise.study import Study, curves, late_means, with_interval
+from benchmarks.table import Result, with_interval
+from reproductions.noise.study import Study, curves, late_means
 from testbed.results.charts import Axis, Chart
 from testbed.results.drawing import save
 

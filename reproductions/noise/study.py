@@ -32,8 +32,3 @@ def late_means(rounds: pd.DataFrame, metric: str, last: int) -> pd.Series:
     """By case and seed, the metric's mean over the last rounds."""
     late = rounds[rounds["round"] > rounds["round"].max() - last]
     return late.groupby(["case", "seed"], sort=False)[metric].mean()
-
-
-def with_interval(samples: Iterable[float], digits: int) -> str:
-    point = mean_point(0, samples)
-    return f"{point.y:.{digits}f} ± {point.high - point.y:.{digits}f}"

@@ -82,6 +82,8 @@ class Codec(Plugin, ABC):
     """False for one that ignores the round, client and seed, which take 10 bytes a request."""
     error_feedback: ClassVar[bool] = True
     """False for an unbiased codec, whose errors average out and would only grow if fed back."""
+    meets_ratio: ClassVar[bool] = False
+    """Its option `ratio` is a byte budget that decoding does not need, so `deadline` can set it."""
 
     def __init__(self, options: Any) -> None:
         self.options = options

@@ -52,7 +52,8 @@ class Control:
         with self._driver.lock:
             self._see_model()
             everyone, lost = range(self._exchanges.clients), self._exchanges.lost
-            up = (client for client in everyone if client not in lost)
+            offline = self._exchanges.presence.offline()
+            up = (client for client in everyone if client not in lost and client not in offline)
             return self._controller.knowledge.of(up, self._rounds.elapsed())
 
     def assign(self, node_id: int, bandwidth: object, power: object, codec: object) -> None:

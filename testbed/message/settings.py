@@ -285,7 +285,7 @@ def _check_deadline(codec: CodecSettings) -> None:
     if not uplink.deadline:
         return
     choice = uplink.choice
-    if not getattr(choice.plugin, "meets_ratio", False):
+    if not choice.plugin.meets_ratio:
         raise BadKey("codec.deadline", f"{choice.name} cannot meet a byte budget. Use codec nnc.")
     try:
         choice.plugin.Options.model_validate(choice.options.written() | {"ratio": 1})

@@ -38,6 +38,7 @@ from testbed.results import clients, floor, transfers
 from testbed.results.edges import EdgeTables, describe_topology
 from testbed.results.fidelity import Fidelity
 from testbed.results.files import FORMAT, GrowingTable, Row, metrics_to_json, write_json
+from testbed.results.participation import Participation
 from testbed.results.records import Records
 from testbed.results.spill_store import SpillStore
 from testbed.results.target import spent_until
@@ -83,6 +84,7 @@ class Recorder:
         reliable = scenario.transport.plugin.reliable
         self._fidelity = Fidelity(limited, reliable, virtual, scenario.topology.name_of)
         self._records = Records(scenario.messages)
+        self._participation = Participation(scenario.clients)
         self._transfers = transfers.Transfers(folder)
         self._clients = clients.Clients([device.group for device in devices], folder, not virtual)
         self._floors = floor.Floors(scenario, folder)
@@ -252,11 +254,12 @@ class Recorder:
         transfer_rows = (each.row(origin) for each in self._transfers.everything())
         self._transfers_csv.replace(self._renumbered(transfer_rows))
         self._rounds_csv.replace({**row, **self._floor_of(row["round"])} for row in self._rounds)
-        self._clients_csv.replace(self._renumbered(self._all_client_rows()))
+        client_rows = self._participation.counted(self._all_client_rows())
+        self._clients_csv.replace(self._renumbered(client_rows))
         if self._edges:
             self._edges.finish(origin, ended.status == "completed", self._renumbered)
         self._check_target()
-        self._details |= self._records.details()
+        self._details |= self._records.details() | self._participation.details()
         if self._rounds_finished:
             self._notices += self._records.notices()
         write_json(self._folder / "details.json", self._details)
@@ -300,6 +303,7 @@ class Recorder:
             **{direction: traffic(direction) for direction in DIRECTIONS},
             **({"backhaul": self._edges.summary()} if self._edges else {}),
             **self._fidelity.traffic(),
+            **self._participation.summary(),
             "fidelity": self._fidelity.verdict(),
             "notices": list(dict.fromkeys(self._notices)),
             "model_sha256": self._model_sha256,

@@ -17,7 +17,7 @@ import numpy as np
 
 from testbed.core.delivery import Delivery, Estimate, Measured, Send, Timing
 from testbed.core.events import Event
-from testbed.core.events.link import Counts, LinkCounters, LinkMeasured
+from testbed.core.events.link import Counts, LinkCounters, LinkMeasured, RadioAssigned, RadioOrder
 from testbed.core.events.transport import Arrived, ModemAccount, SendEnded
 from testbed.core.nodes import DIRECTIONS, SERVER, Direction
 from testbed.core.topology import DirectedLink
@@ -103,6 +103,7 @@ class IdealNetwork(SimulatedNetwork):
         self._counts = {way: [Counts()] * len(self._topology.parents) for way in DIRECTIONS}
         self._totals = dict.fromkeys(DIRECTIONS, 0)
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
+        self._shares: dict[int, float | None] = {}
         self._crashed: set[int] = set()
         self._order, self._under_way = count(), 0
 
@@ -118,6 +119,14 @@ class IdealNetwork(SimulatedNetwork):
     def cancel(self, node: int, message: int) -> None:
         for transfer in list(self._open.get((node, message), ())):
             self._give_up(transfer)
+
+    def control(self, order: RadioOrder) -> None:
+        """A share of a plain cell caps its client's link."""
+        for client, share in order.shares.items() if isinstance(order, RadioAssigned) else ():
+            self._shares[client], parent = share, self._topology.parent(client)
+            for direction in DIRECTIONS:
+                if cell := self._cells.get((parent, direction)):
+                    self._advance(cell)
 
     def crash(self, node: int) -> None:
         self._replan_links_to(node)
@@ -254,6 +263,9 @@ class IdealNetwork(SimulatedNetwork):
                 link.byte_rate = (link.carried(until) - link.carried(seconds)) / (until - seconds)
                 end = min(end, self._origin + until)
         if medium.byte_rate != NEVER:
+            for link in medium.busy:
+                if share := self._shares.get(link.ends.node):
+                    link.byte_rate = min(link.byte_rate or 0.0, share * medium.byte_rate)
             _share(medium)
         for link in medium.busy:
             link.done_at = NEVER

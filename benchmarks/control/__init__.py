@@ -1,0 +1,1 @@
+"""Control policies beside their baselines, on the virtual clock."""
