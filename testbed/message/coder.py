@@ -143,6 +143,8 @@ class Coder:
         return self.codec, author.seeded(context, label) if self.codec.seeded else context
 
     def _context(self, label: Label, reference: Reference) -> Context:
+        if label.like:
+            return changed(_CONTEXTS[label.mode], like=reference.arrays)
         if label.mode != Mode.RESIDUAL:
             return _CONTEXTS[label.mode]
         if self.erasures:  # The two ends then hold nothing bit for bit.

@@ -7,20 +7,20 @@ Over a transport that leaves erasures, the list and the heads move to the end of
 `shared` holds nothing but values.
 """
 
-import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, Generic, TypeVar
 
 import msgspec
+from msgspec.structs import astuple
 
 from testbed.codec.base import Ranges
+from testbed.codec.header import read_length, without_defaults, write_length
 from testbed.core.delivery import Buffer, Delivery
 
 LAST_VALUE = -1
 """In place of a version's number: the same record of this client's last reply."""
-_LENGTH = struct.Struct("<I")
 E = TypeVar("E", bound=msgspec.Struct)
 T = TypeVar("T")
 
@@ -58,6 +58,8 @@ class Label(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """Of the decoded values."""
     round: int = 0
     """In a request, for a seeded codec: when it was coded. A block may be sent again later."""
+    like: int = 0
+    """For an update, the number of a version whose names, shapes and types it has."""
 
 
 @dataclass(frozen=True)
@@ -198,7 +200,7 @@ class _Reader:
         return self._data[self.position - size : self.position]
 
     def description(self, kind: type[T]) -> T:
-        (size,) = _LENGTH.unpack(self.take(_LENGTH.size))
+        size, self.position = read_length(self._data, self.position)
         return msgspec.msgpack.decode(self.take(size), type=kind)
 
 
@@ -218,11 +220,15 @@ def _read_block(
 
 def _describe(value: object) -> bytes:
     encoded = msgspec.msgpack.encode(value)
-    return _LENGTH.pack(len(encoded)) + encoded
+    return write_length(len(encoded)) + encoded
 
 
-def _entries(blocks: Sequence[Block]) -> list[_Entry]:
-    return [(block.label, size_of(block.head), size_of(block.body)) for block in blocks]
+def _entries(blocks: Sequence[Block]) -> list[Any]:
+    defaults = (None, *astuple(Label(""))[1:])
+    return [
+        (without_defaults(astuple(block.label), defaults), size_of(block.head), size_of(block.body))
+        for block in blocks
+    ]
 
 
 def _pieces(blocks: Sequence[Block]) -> list[Buffer]:

@@ -299,6 +299,8 @@ class ServerEndpoint(Endpoint):
         if label.reference == LAST_VALUE:
             reference = request.last_values[label.number].reference
             origin = reference.arrays
+        elif label.like:
+            reference = request.origins[label.like][1]
         known = {} if label.mode == Mode.RESIDUAL else origin
         up = request.coder or self._up
         decoded = up.decode(block, reference, concealer, known, author)

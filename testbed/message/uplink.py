@@ -10,6 +10,7 @@ from functools import partial
 from msgspec.structs import astuple
 
 from testbed.codec.base import Arrays
+from testbed.codec.layout import layout_of
 from testbed.message.coder import NO_REFERENCE, Author, Coder, Reference
 from testbed.message.feedback import Carried, payable, still_owed
 from testbed.message.framing import LAST_VALUE, Block, Label, Mode, RequestInfo, Seeding
@@ -87,6 +88,11 @@ class ReplyEncoder:
             self._request.for_training and is_update(arrays, models)
         )
 
+    def _laid_out_like(self, arrays: Arrays) -> int:
+        """A version from which the server can tell their names, shapes and types, or 0."""
+        layout, held = layout_of(arrays), self._usable.items()
+        return next((n for n, each in held if layout_of(each.reference.arrays) == layout), 0)
+
     def _with_feedback(
         self, record: str, arrays: Arrays, slot: int, number: int, clipped: bool
     ) -> Block:
@@ -100,7 +106,9 @@ class ReplyEncoder:
         owed = self._state.feedback.of(slot).error if feeds_back else {}
         for name, error in payable(lossy, owed).items():
             residual.values[name] = residual.values[name] + error
-        label = Label(record, mode, number, clipped=clipped)
+        if like := 0 if received else self._laid_out_like(arrays):
+            reference = self._usable[like].reference
+        label = Label(record, mode, number, clipped=clipped, like=like)
         block, decoded = self._encode(label, residual, reference)
         if feeds_back:
             arrives = decoded.added_to(origin)

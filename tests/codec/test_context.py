@@ -99,3 +99,17 @@ def test_a_federation_converges_with_the_codec_both_ways(name):
         replies = [cell.server.unpack(cell.answer(c, each, train)) for c, each in requests.items()]
         model = {"w": np.mean([reply.records["model"]["w"] for reply in replies], axis=0)}
     assert error(model["w"], goal) < 0.01
+
+
+@pytest.mark.parametrize("missing", [None, "keep"])
+def test_an_update_does_not_repeat_the_names_of_the_model(missing):
+    sizes = []
+    for length in (1, 40):
+        names = [np.random.default_rng(n).bytes(length).hex() + str(n) for n in range(10)]
+        model = {name: normal(n, 8, 8) for n, name in enumerate(names)}
+        step = {name: normal(n + 10, 8, 8, scale=0.01) for n, name in enumerate(names)}
+        cell = Cell(codec="fp16", missing=missing)
+        _, got = cell.exchange({"model": model}, lambda _, step=step: {"step": step})
+        assert list(got["step"]) == names and error(got["step"][names[3]], step[names[3]]) < 1e-6
+        sizes.append(cell.sizes[-1][2])
+    assert sizes[0] == sizes[1] < 2 * 640 + 60

@@ -109,8 +109,8 @@ class SliceEncoder:
             steps.append(step_index(wanted))
             # At few bits, the bytes jump from one step to the next. The price fills the gap.
             step = step_size(steps[-1])
-            price = self._price(tile.mode) * (2**wanted / step) ** 2
-            octaves.append(wanted)
+            octaves.append(wanted if by_bytes else math.log2(step))
+            price = self._price(tile.mode) * (2 ** octaves[-1] / step) ** 2
             chosen, error = self._encoder.write(
                 values, step / self._units[index], price, tile.mode, tile.priors
             )
