@@ -47,7 +47,7 @@ class Seeder:
         self._threads = threads
         self._app_states: dict[_Generator, object] = {}
         self._occasion: tuple[str | int, ...] = ()
-        _once_imported("torch", self._prepare_torch)
+        once_imported("torch", self._prepare_torch)
 
     @contextmanager
     def importing(self) -> Iterator[None]:
@@ -82,7 +82,7 @@ class Seeder:
         self._seed(_generators()[-1])
 
 
-def _once_imported(name: str, action: Callable[[], None]) -> None:
+def once_imported(name: str, action: Callable[[], None]) -> None:
     """Acts now, or as the app imports the module, which it may do in the middle of its work."""
 
     class Finder(MetaPathFinder):

@@ -20,6 +20,7 @@ from testbed.core.errors import RunError
 from testbed.core.events import Event
 from testbed.core.events.edges import BACKHAUL_MESSAGES
 from testbed.core.events.learning import ClientWorked, MessageDecoded, MessageSent, Notice
+from testbed.core.events.transport import SendEnded
 from testbed.core.nodes import Direction
 from testbed.driver.virtual.analog import AnalogUplink
 from testbed.driver.virtual.jobs import Job, Result, WorkerFailed, dumps
@@ -78,6 +79,7 @@ class Clients:
         simulation.nodes |= dict.fromkeys(range(scenario.clients), self)
         simulation.listeners[Send].append(self._see)
         simulation.listeners[MessageSent].append(self._hear)
+        simulation.listeners[SendEnded].append(self._give_up)
 
     def load(self) -> list[Event]:
         """Waits for a first worker, and returns what the app's import has reported."""
@@ -132,6 +134,11 @@ class Clients:
             else:
                 self._submit(client, call, None)
 
+    def _give_up(self, ended: SendEnded) -> None:
+        client = self._clients.get(ended.client) if ended.outcome != "delivered" else None
+        if client and (call := client.expected.get(ended.message)):
+            self._drop(call)
+
     def _drop(self, call: _Call) -> None:
         self._held_back.get(call.request.kind, {}).pop(call, None)
         if call.future:
@@ -177,14 +184,15 @@ class Clients:
         if result.failure:
             raise WorkerFailed(result.failure)
         self._learn(call.request.kind, result.timely)
-        late = result.overdue or call.start + result.seconds >= call.delivery.deadline
+        deadline = call.delivery.deadline - result.offline_for
+        late = result.overdue or call.start + result.seconds >= deadline
         if call.ahead and (result.timely or (late and not result.stuck)):
             self._submit(client, call, call.start)
             self._collect(client, call)
             return
         client.state, result.state, call.future = self._store.keep(result.state), b"", None
-        end = self._settle(call, result)
-        call.delivery = Delivery(0, 0, deadline=call.delivery.deadline)
+        end = self._settle(call, result, deadline)
+        call.delivery = Delivery(0, 0, deadline=deadline)
         self._simulation.at(end, partial(self._end, client, call, result))
 
     def _learn(self, kind: str, timely: bool) -> None:
@@ -192,9 +200,9 @@ class Clients:
         for call in () if timely else self._held_back.pop(kind, ()):
             self._submit(self._clients[call.request.client], call, None)
 
-    def _settle(self, call: _Call, result: Result) -> float:
+    def _settle(self, call: _Call, result: Result, deadline: float) -> float:
         """Gives the result's events their times, and returns when the client is free again."""
-        work, deadline = self._devices[call.request.client].work, call.delivery.deadline
+        work = self._devices[call.request.client].work
         end, events = call.start + result.seconds, []
         for event in result.events:
             match event:

@@ -1,11 +1,13 @@
 """Takes nodes down and brings them back, as the scenario's faults and dying workers ask."""
 
+import signal
 from collections.abc import Callable, Iterable
 
 from testbed.core.events import Event
 from testbed.core.outages import Outages
 from testbed.driver.virtual.clients import Clients
 from testbed.driver.virtual.edges import Edges
+from testbed.driver.virtual.jobs import HUNG
 from testbed.driver.virtual.simulation import Simulation
 from testbed.scenario import Scenario
 from testbed.scenario.edge import faults_by_node
@@ -28,7 +30,8 @@ class FaultInjector:
         self._planned = {node for node, faults in self._faults.items() if faults != no_faults}
         self._down: set[int] = set()
         self._round = 0
-        clients.on_death = self._lose
+        self._hung: list[int] = []
+        clients.on_death = self._died
 
     def start(self) -> None:
         for node in sorted(self._planned):
@@ -37,6 +40,8 @@ class FaultInjector:
 
     def start_round(self, number: int) -> None:
         """Also brings back each client that died without the scenario asking for it."""
+        while self._hung:
+            self._lose(self._hung.pop(0), "it hung past the deadline")
         starting = []
         for node in sorted(self._planned | self._down):
             faults = self._faults[node]
@@ -51,6 +56,13 @@ class FaultInjector:
                 self._edges.start(node)
             self._announce(self._outages.regain(node))
         self._round = number
+
+    def _died(self, client: int, cause: str) -> None:
+        """One that hung is silent until the round ends, as on the real clock."""
+        if str(signal.strsignal(HUNG)) in cause:
+            self._hung.append(client)
+        else:
+            self._lose(client, cause)
 
     def _lose(self, node: int, cause: str) -> None:
         if node not in self._down:

@@ -1,6 +1,7 @@
 """What passes between the simulator and its workers. Only they read these pickles."""
 
 import pickle
+import signal
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,8 @@ from testbed.core.events.learning import AppOrder
 from testbed.core.events.run import Failed
 
 ENTRY = "testbed.driver.virtual.worker:start"
+HUNG = signal.SIGPROF
+"""Ends a worker whose ClientApp does not yield at its deadline."""
 
 
 class WorkerFailed(Exception):

@@ -17,6 +17,7 @@ from testbed.driver.virtual.pool import WorkerPool
 from testbed.driver.virtual.server import VirtualServer, waits_for_ever
 from testbed.driver.virtual.simulation import Simulation
 from testbed.driver.virtual.standstill import Standstill
+from testbed.driver.virtual.threads import waits_without_end
 from testbed.runtime.orders import AppOrders
 from testbed.scenario import Scenario
 from testbed.scenario.control import sums_over_the_air
@@ -67,11 +68,13 @@ class VirtualRun:
     def watch(self) -> None:
         """Now and then, from another thread. Raises if the app stands still outside our waits."""
         waits, (seen_at, self._seen_at) = self._server.waits, (self._seen_at, self._simulation.now)
-        frames = waits.threads.frames()
-        if not self._playing or waits.is_waiting or seen_at != self._seen_at or not frames:
+        in_app = self._playing and not self._server.server.completed and waits.are_unused()
+        if not in_app or seen_at != self._seen_at:
             self._standstill.reset()
-        elif self._standstill.holds(frames[0]):
-            raise waits_for_ever(frames[0])
+        elif frames := waits.threads.frames():
+            frame = next((each for each in frames if not waits_without_end(each)), frames[0])
+            if self._standstill.holds(frame, waits_without_end(frame)):
+                raise waits_for_ever(frame)
 
     def _start_round(self, number: int) -> None:
         report = self._simulation.report

@@ -3,7 +3,6 @@
 import dis
 import math
 import multiprocessing
-import subprocess
 import time
 from functools import cache
 from types import CodeType, FrameType
@@ -15,35 +14,44 @@ class Standstill:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._place: object = None
-        self._since, self._cpu_since = math.inf, 0.0
+        self._since, self._cpu_since, self._has_looped = math.inf, 0.0, False
 
-    def holds(self, frame: FrameType) -> bool:
-        """Whether all recent samples were in one empty loop, or in one wait with nobody at work."""
-        loop = next((each for each in _empty_loops(frame.f_code) if frame.f_lasti in each), None)
-        place, now, cpu = (id(frame), loop or frame.f_lasti), time.monotonic(), time.process_time()
-        if place == self._place and now - self._since < self._seconds:
+    def holds(self, frame: FrameType, waits_in_vain: bool = True) -> bool:
+        """Whether all recent samples were in a loop that changes nothing, or else in one wait.
+
+        A wait counts only if it `waits_in_vain` for all that the caller knows, and nobody works.
+        """
+        loop = next((each for each in _while_loops(frame.f_code) if frame.f_lasti in each), None)
+        values = () if loop and _calls_nothing(frame.f_code, loop) else frame.f_locals.values()
+        place = id(frame), loop or frame.f_lasti, tuple(map(id, values))
+        now, cpu = time.monotonic(), time.process_time()
+        if place != self._place:
+            self._place, self._since, self._cpu_since, self._has_looped = place, now, cpu, False
+        self._has_looped |= loop is not None and frame.f_lasti in (loop[0], loop[-1])
+        if now - self._since < self._seconds:
             return False
-        still = place == self._place and (
-            loop is not None
-            or (cpu - self._cpu_since < _IDLE * self._seconds and not _awaits_a_process(frame))
-        )
-        self._place, self._since, self._cpu_since = place, now, cpu
-        return still
+        self._place = None
+        idle = cpu - self._cpu_since < _IDLE * self._seconds
+        return waits_in_vain and not _awaits_a_process(frame) if idle else self._has_looped
 
     def reset(self) -> None:
         self._place = None
 
 
 def _awaits_a_process(frame: FrameType) -> bool:
-    frames = (frame, frame.f_back or frame)
-    in_subprocess = any(each.f_code.co_filename == subprocess.__file__ for each in frames)
-    return in_subprocess or bool(multiprocessing.active_children())
+    modules = (each.f_globals.get("__name__") for each in (frame, frame.f_back or frame))
+    return "subprocess" in modules or bool(multiprocessing.active_children())
 
 
 @cache
-def _empty_loops(code: CodeType) -> list[range]:
-    """The offsets of each `while` loop that calls nothing."""
-    instructions = list(dis.get_instructions(code))
-    working = [each.offset for each in instructions if each.opname.startswith(("CALL", "FOR_"))]
-    loops = (range(e.argval, e.offset + 1) for e in instructions if "JUMP_BACKWARD" in e.opname)
-    return [loop for loop in loops if not any(offset in loop for offset in working)]
+def _while_loops(code: CodeType) -> list[range]:
+    """Their offsets, the innermost first."""
+    names = {each.offset: each.opname for each in dis.get_instructions(code)}
+    jumps = (each for each in dis.get_instructions(code) if "JUMP_BACKWARD" in each.opname)
+    loops = (range(jump.argval, jump.offset + 1) for jump in jumps)
+    return [loop for loop in loops if all(names.get(at) != "FOR_ITER" for at in loop)]
+
+
+@cache
+def _calls_nothing(code: CodeType, loop: range) -> bool:
+    return not any("CALL" in e.opname for e in dis.get_instructions(code) if e.offset in loop)

@@ -106,3 +106,7 @@ def is_blocked(frame: FrameType) -> bool | None:
         own = frame.f_locals
         return "work_item" not in own and own["work_queue"].empty()
     return None
+
+
+def waits_without_end(frame: FrameType) -> bool:
+    return bool(is_blocked(frame)) and frame.f_locals.get("timeout") in (None, -1)

@@ -34,9 +34,12 @@ class Waits:
         self._stirred = threading.Condition(self.lock)
         self._leader: threading.Thread | None = None
 
-    @property
-    def is_waiting(self) -> bool:
-        return bool(self._waits)
+    def are_unused(self) -> bool:
+        """Whether all threads are in the app's own code."""
+        if not self.lock.acquire(blocking=False):
+            return False
+        self.lock.release()
+        return not self._waits
 
     def wait(self, until: float, wakeable: bool) -> bool:
         """The caller holds the lock. Returns whether it was woken."""

@@ -1,5 +1,6 @@
 """A worker: answers the requests of any client, on a clock that starts with each job."""
 
+import faulthandler
 import gc
 import os
 import pickle
@@ -10,6 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import wraps
 from types import FrameType
 from typing import Any
 
@@ -19,7 +21,7 @@ from testbed.core.delivery import Send
 from testbed.core.events import Event
 from testbed.core.events.learning import ClientBusy, Notice
 from testbed.driver.virtual import app_time
-from testbed.driver.virtual.jobs import Job, Orders, Result, dumps
+from testbed.driver.virtual.jobs import HUNG, Job, Orders, Result, dumps
 from testbed.driver.virtual.standstill import Standstill
 from testbed.flower.driver import Overdue
 from testbed.flower.preload import preload
@@ -28,7 +30,9 @@ from testbed.runtime.child import describe_failure
 _CHECK_SECONDS = 0.25
 _STANDSTILL_SECONDS = 10
 # A call that is past its deadline in real time may only be slower here than `compute` says.
-_TIMES_THE_LONGEST, _LEAST_PATIENCE, _FIRST_PATIENCE = 100, 60, 3600
+_TIMES_THE_LONGEST, _LEAST_PATIENCE, _FIRST_PATIENCE = 100, 30, 600
+_GRACE_SECONDS = 2
+_LONGEST_TIMER = 1e5
 _NOBODYS_RESULTS = ("__pycache__", ".cache", ".lock", os.devnull)
 
 
@@ -38,13 +42,16 @@ class _TooEarly(BaseException):
 
 def start(argument: bytes) -> Callable[[bytes], bytes]:
     """An empty job gets what the app's import has reported."""
-    orders, driver = msgspec.msgpack.decode(argument, type=Orders), _WorkerDriver()
+    orders = msgspec.msgpack.decode(argument, type=Orders)
+    driver = _WorkerDriver(orders.first.threads)
     app_time.install(orders.first.app_folder)
     try:
         gc.disable()  # Imports make many objects, and little garbage.
         preload(orders.first.app_folder)
         from testbed.flower.client import Client, Responder
+        from testbed.flower.seeding import once_imported
 
+        once_imported("torch", driver.watch_torch)
         responder = Responder(orders.order(0), driver)
         gc.freeze()
         gc.enable()
@@ -81,13 +88,15 @@ def start(argument: bytes) -> Callable[[bytes], bytes]:
 class _WorkerDriver:
     """Also the client's port, and the app's clock."""
 
-    def __init__(self) -> None:
-        self.result = Result()
+    def __init__(self, threads: int) -> None:
+        self.result, self._threads = Result(), threads
         self._job: Job
         self._passed = self._cpu_at_start = 0.0
         self._measures = self._in_call = False
         self._longest: dict[str, float] = {}
         sys.addaudithook(self._audit)
+        # Compiled code hears no signal, so this one ends the worker. Its log then shows where.
+        faulthandler.register(HUNG, chain=True)
 
     def begin(self, job: Job) -> Result:
         self._job, self.result = job, Result()
@@ -124,14 +133,22 @@ class _WorkerDriver:
         self._deadline, self._spin, self._called_at = deadline, app_time.Spin(), time.monotonic()
         self.result.offline_for = max(0.0, self._job.delivery.deadline - deadline)
         self._standstill = Standstill(_STANDSTILL_SECONDS)
+        longest = self._longest.get(self._job.kind)
+        patience = (
+            max(longest * _TIMES_THE_LONGEST, _LEAST_PATIENCE) if longest else _FIRST_PATIENCE
+        )
+        self._patience, allowed = patience, min(max(deadline, 1e-3), _LONGEST_TIMER)
         signal.signal(signal.SIGALRM, self._check)
         try:
+            most_cpu = allowed if self._measures else max(allowed, patience) * self._threads
+            signal.setitimer(signal.ITIMER_PROF, most_cpu + _GRACE_SECONDS * self._threads)
             app_time.clock, self._in_call = self, True
-            signal.setitimer(signal.ITIMER_REAL, min(max(deadline, 1e-3), 1e8), _CHECK_SECONDS)
+            signal.setitimer(signal.ITIMER_REAL, allowed, _CHECK_SECONDS)
             yield
         finally:
             app_time.clock, self._in_call = None, False
             signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.setitimer(signal.ITIMER_PROF, 0)
         kind, seconds = self._job.kind, time.monotonic() - self._called_at
         self._longest[kind] = max(self._longest.get(kind, 0.0), seconds)
 
@@ -152,6 +169,19 @@ class _WorkerDriver:
             raise _TooEarly
         return self._job.start
 
+    def watch_torch(self) -> None:
+        """It writes its files past Python's `open`."""
+        torch: Any = sys.modules["torch"]
+        save = torch.save
+
+        @wraps(save)
+        def watched(obj: object, f: object, *args: Any, **kwargs: Any) -> Any:
+            if self._in_call and isinstance(f, str | os.PathLike):
+                self._start()
+            return save(obj, f, *args, **kwargs)
+
+        torch.save = watched
+
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """A request that never arrives must leave no file behind."""
         if event == "open" and self._in_call and arguments[2] & (os.O_WRONLY | os.O_RDWR):
@@ -165,10 +195,8 @@ class _WorkerDriver:
             return
         if self.result.overdue or self.now() >= self._deadline:
             self._interrupt(frame)
-        longest = self._longest.get(self._job.kind)
-        patience = max(longest * _TIMES_THE_LONGEST, _LEAST_PATIENCE) if longest else None
         seconds = time.monotonic() - self._called_at
-        if self._standstill.holds(frame) or seconds > (patience or _FIRST_PATIENCE):
+        if self._standstill.holds(frame) or seconds > self._patience:
             self.result.stuck = True
             text = f"A ClientApp did not return ({app_time.place_of(frame)}), and counts as late."
             self.report(Notice(0, text))
