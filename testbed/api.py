@@ -26,7 +26,7 @@ from testbed.scenario import Draft, read
 
 Source = str | Path | Mapping[str, Any]
 Results = str | Path | pd.DataFrame
-Table = Literal["rounds", "transfers", "clients", "backhaul", "edges"]
+Table = Literal["rounds", "transfers", "clients", "population", "backhaul", "edges"]
 
 _TEXT_COLUMNS = dict.fromkeys(("case", "folder", "group", "model_sha256"), str)
 
@@ -154,7 +154,7 @@ def _read_frame(file: Path) -> pd.DataFrame:
     # A case or a group may well be called "None" or "007".
     parse = partial(pd.read_csv, dtype=_TEXT_COLUMNS, keep_default_na=False, na_values=["", "nan"])
     frame = stored.read_file(file, parse).dropna(how="all")
-    if not {"round", "folder"} & {*frame.columns}:
+    if not {"round", "client", "folder"} & {*frame.columns}:
         raise InputError(f"{file} is not as testbed wrote it: it needs its header, with commas.")
     for column in frame.select_dtypes(exclude=["number", "bool"]):
         frame[column] = frame[column].map(lambda x: unguarded(x) if isinstance(x, str) else x)

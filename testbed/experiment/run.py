@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from typing import IO
 
@@ -55,8 +56,12 @@ def execute(
             recorder = Recorder(scenario, folder)
 
         def publish(event: Event) -> None:
-            for sink in (recorder, *sinks):
-                sink.handle(event)
+            recorder.handle(event)
+            pass_on(event)
+
+        def pass_on(event: Event) -> None:
+            for each, sink in product((*recorder.take_derived(), event), sinks):
+                sink.handle(each)
 
         ended = RunEnded("failed", "The testbed itself failed.")
         try:
@@ -78,8 +83,7 @@ def execute(
             raise
         finally:
             ended = _record_end(recorder, folder, ended, reserve)
-            for sink in sinks:
-                sink.handle(ended)
+            pass_on(ended)
     return ended
 
 

@@ -16,7 +16,28 @@ from testbed.results.files import Row
 from testbed.results.spill_store import SpillStore
 from testbed.results.transfers import microseconds
 
-COLUMNS = ("round", "client", "group", "compute_seconds", "update", "cause", "staleness")
+COLUMNS = (
+    "round",
+    "client",
+    "group",
+    "compute_seconds",
+    "update",
+    "cause",
+    "staleness",
+    "distance",
+    "path_loss_db",
+    "snr_db",
+    "airtime_seconds",
+    "uplink_bytes",
+    "downlink_bytes",
+    "compute_joules",
+    "radio_joules",
+)
+
+
+def significant(amount: float) -> float:
+    """Without the noise of summing floats, however small it is."""
+    return amount if isinstance(amount, int) else float(f"{amount:.9g}")
 
 
 @dataclass(slots=True)
@@ -34,6 +55,8 @@ class _ClientRound:
     """Updates that were open as the round ended, less those that have arrived since."""
     staleness: int = 0
     """How many rounds later its last update arrived."""
+    costs: dict[str, float] = field(default_factory=dict)
+    """By column."""
 
     def update(self, round_finished: bool) -> str:
         if any(miss.kind == "train" for miss in self.missed):
@@ -58,6 +81,7 @@ class _ClientRound:
             "update": self.update(round_finished),
             "cause": "; ".join(causes) or self.absence,
             "staleness": self.staleness if self.update(round_finished) == "delivered" else None,
+            **{column: significant(amount) for column, amount in self.costs.items()},
             **{
                 f"{work.kind}.{name}": value
                 for work in self.work
@@ -91,6 +115,10 @@ class Clients:
             case StaleUpdate():
                 part.awaited -= 1
                 part.staleness = event.staleness
+
+    def spend(self, round: int, client: int, column: str, amount: float) -> None:
+        costs = self.store.edit(round)[client].costs
+        costs[column] = costs.get(column, 0) + amount
 
     def end_round(self, ended: RoundEnded) -> None:
         parts = self.store.edit(ended.round)

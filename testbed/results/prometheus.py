@@ -25,7 +25,7 @@ from testbed.core.events import Event, Sink
 from testbed.core.events.edges import EdgeBack, EdgeLost, Forwarded
 from testbed.core.events.learning import InitialMetrics, MessageSent, RoundEnded, RoundStarting
 from testbed.core.events.link import Counts, LinkCounters
-from testbed.core.events.run import ClientBack, ClientLost, RunEnded, RunStarted
+from testbed.core.events.run import ClientBack, ClientLost, RoundCosted, RunEnded, RunStarted
 from testbed.core.events.transport import Arrived
 from testbed.core.nodes import DIRECTIONS, MAX_CLIENTS, Direction
 from testbed.results.edges import BackhaulSends, counts_of
@@ -75,6 +75,8 @@ class RunMetrics:
         self._round = 0
         self._updates_expected = self._updates_delivered = self._updates_open = 0
         self._app_metrics: Mapping[str, float] = {}
+        self._joules: dict[tuple[()], float] = {}
+        self._snr_db: dict[tuple[int], float] = {}
         self._absent: set[int] = set()
         idle = [Counts()] * scenario.clients
         self._link = LinkCounters(Counts(), Counts(), idle, idle)
@@ -112,6 +114,11 @@ class RunMetrics:
                     self._time_transfer(event)
                 case Arrived():
                     self._time_transfer(event)
+                case RoundCosted():
+                    if event.joules is not None:
+                        self._joules[()] = self._joules.get((), 0) + event.joules
+                    if self._clients:
+                        self._snr_db |= {(client,): snr for client, snr in event.snr_db.items()}
                 case LinkCounters():
                     self._link = event
                 case ClientLost():
@@ -180,6 +187,9 @@ class RunMetrics:
         yield self._family("round", "The round that is under way.", {(): self._round})
         absent = {(): len(self._absent)}
         yield self._family("absent_clients", "Clients that are dead or have not joined.", absent)
+        yield self._family("energy_joules_total", "What all clients have spent.", self._joules)
+        meaning = "Each client's uplink SNR as its latest round began."
+        yield self._family("client_snr_db", meaning, self._snr_db, "client")
         latest = {(name,): value for name, value in self._app_metrics.items()}
         yield self._family("app_metric", "The app's metrics of the last round.", latest, "name")
         meaning = "Training replies that were under way when the last round ended."

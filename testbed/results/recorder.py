@@ -31,10 +31,18 @@ from testbed.core.events.learning import (
     StaleUpdate,
 )
 from testbed.core.events.link import Counts, LinkCounters, StartClock
-from testbed.core.events.run import ClientBack, ClientLost, ModelSaved, RunEnded, RunStarted
+from testbed.core.events.run import (
+    ClientBack,
+    ClientLost,
+    ModelSaved,
+    RoundCosted,
+    RunEnded,
+    RunStarted,
+)
 from testbed.core.events.transport import Arrived, ModemAccount, SendEnded
 from testbed.core.nodes import DIRECTIONS, Direction
 from testbed.results import clients, floor, transfers
+from testbed.results.costs import Costs
 from testbed.results.edges import EdgeTables, describe_topology
 from testbed.results.fidelity import Fidelity
 from testbed.results.files import FORMAT, GrowingTable, Row, metrics_to_json, write_json
@@ -66,6 +74,7 @@ ROUND_COLUMNS = (
     "paused_seconds",
     "gnb_air_bytes",
     "ue_air_bytes",
+    "energy_joules",
 )
 _TIMES = ("seconds", "scoring_seconds", "paused_seconds")
 _NO_COUNTS = LinkCounters(Counts(), Counts(), [], [])
@@ -87,6 +96,7 @@ class Recorder:
         self._participation = Participation(scenario.clients)
         self._transfers = transfers.Transfers(folder)
         self._clients = clients.Clients([device.group for device in devices], folder, not virtual)
+        self._costs = Costs(scenario, self._clients)
         self._floors = floor.Floors(scenario, folder)
         self._rounds: SpillStore[dict[str, Any]] = SpillStore(folder, dict)
         parts = (self._transfers, self._clients, self._floors)
@@ -111,6 +121,9 @@ class Recorder:
         self._counters = self._counters_written = _NO_COUNTS
         self._bytes: dict[Direction, Counter[str]] = {way: Counter() for way in DIRECTIONS}
         self._notices: list[str] = []
+        if virtual and scenario.runtime != "auto":
+            self._notices.append("runtime had no effect: the virtual clock starts no nodes.")
+        self._derived: list[Event] = []
         self._model_sha256: str | None = None
         self._details: dict[str, Any] = {
             "format": FORMAT,
@@ -129,6 +142,7 @@ class Recorder:
         self._records.handle(event)
         if self._edges and self._edges.handle(event):
             return
+        self._costs.handle(event)
         match event:
             case MessageSent():
                 sizes = {"raw_bytes": event.raw_bytes, "payload_bytes": event.payload_bytes}
@@ -173,12 +187,20 @@ class Recorder:
                 self._notices.append(f"Round {event.round}: {event.text}")
             case ModemAccount():
                 self._details["modems"][self._scenario.topology.name_of(event.node)] = event
+                for key in filter(None, event.details.get("without_effect", "").split(", ")):
+                    self._notices.append(f"link.{key} had no effect: ideal sends no packets.")
             case ModelSaved():
                 self._model_sha256 = event.sha256
             case RunEnded():
                 self._finish(event)
 
+    def take_derived(self) -> list[Event]:
+        """What it has worked out since the last call, for the other sinks."""
+        derived, self._derived = self._derived, []
+        return derived
+
     def _append_transfers(self, decided: list[transfers.Transfer]) -> None:
+        self._costs.add_transfers(decided)
         # What is sent before round 1 has no clock yet, and is written at the end.
         if self._origin:
             self._transfers_csv.append([transfer.row(self._origin) for transfer in decided])
@@ -191,6 +213,7 @@ class Recorder:
         origin = self._origin = self._origin or ended.started_at
         now, before = self._counters, self._counters_written
         evaluations = self._clients.replies(self._filed_under(ended.round), "evaluate")
+        self._append_transfers(self._transfers.take_decided())
         row = {
             "round": ended.round,
             "seconds": microseconds(ended.seconds),
@@ -210,6 +233,7 @@ class Recorder:
             "paused_seconds": microseconds(ended.paused_seconds),
             "gnb_air_bytes": now.downlink.air_bytes - before.downlink.air_bytes,
             "ue_air_bytes": now.uplink.air_bytes - before.uplink.air_bytes,
+            "energy_joules": self._costs.close_round(self._filed_under(ended.round), now, before),
             **ended.metrics,
         }
         self._counters_written, self._metrics = now, ended.metrics
@@ -219,8 +243,9 @@ class Recorder:
             self._times[name] += round(getattr(ended, name), 6)
         self._updates_open = ended.updates_open
         self._updates.update(expected=ended.updates_expected, delivered=ended.updates_delivered)
-        self._append_transfers(self._transfers.take_decided())
-        self._clients_csv.append(self._clients.rows(ended.round))
+        self._clients_csv.append(rows := self._client_rows(ended.round))
+        snrs = {each["client"]: each["snr_db"] for each in rows if each.get("snr_db") is not None}
+        self._derived.append(RoundCosted(row["energy_joules"], snrs))
         self._rounds_csv.append([row])
         if self._edges:
             self._edges.write_round(ended.round, origin)
@@ -251,6 +276,10 @@ class Recorder:
                 self._metrics = self._metrics | late.metrics
         if ended.status != "completed":
             self._transfers.cut_off(range(self._scenario.clients))
+        if self._current_round and not self._rounds.read(self._current_round):
+            self._costs.add_transfers(self._transfers.take_decided())
+            self._costs.close_round(self._current_round, self._counters, self._counters_written)
+            self._counters_written = self._counters
         transfer_rows = (each.row(origin) for each in self._transfers.everything())
         self._transfers_csv.replace(self._renumbered(transfer_rows))
         self._rounds_csv.replace({**row, **self._floor_of(row["round"])} for row in self._rounds)
@@ -261,7 +290,7 @@ class Recorder:
         self._check_target()
         self._details |= self._records.details() | self._participation.details()
         if self._rounds_finished:
-            self._notices += self._records.notices()
+            self._notices += self._records.notices() + self._costs.notices()
         write_json(self._folder / "details.json", self._details)
         self._write_summary(ended, final=True)
         for store in self._stores:
@@ -269,9 +298,14 @@ class Recorder:
 
     def _all_client_rows(self) -> Iterator[Row]:
         for row in self._rounds:
-            yield from self._clients.rows(self._filed_under(row["round"]))
+            yield from self._client_rows(row["round"])
         if self._current_round and not self._rounds.read(self._current_round):
-            yield from self._clients.rows(self._current_round, finished=False)
+            yield from self._client_rows(self._current_round)
+
+    def _client_rows(self, round: int) -> list[Row]:
+        ended = self._rounds.read(round)
+        rows = self._clients.rows(self._filed_under(round), finished=bool(ended))
+        return self._costs.complete(rows, ended.get("start"))
 
     def _check_target(self) -> None:
         columns = self._rounds_csv.columns
@@ -304,6 +338,7 @@ class Recorder:
             **({"backhaul": self._edges.summary()} if self._edges else {}),
             **self._fidelity.traffic(),
             **self._participation.summary(),
+            "energy_joules": self._costs.total(),
             "fidelity": self._fidelity.verdict(),
             "notices": list(dict.fromkeys(self._notices)),
             "model_sha256": self._model_sha256,

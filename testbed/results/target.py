@@ -15,6 +15,8 @@ class Spent:
     seconds: float
     wire_bytes: int
     air_bytes: int
+    energy_joules: float | None = None
+    """Of all clients. None for a scenario with neither `energy` nor `radio`."""
 
 
 def air_bytes(row: Row, ends: Iterable[str] = ("gnb", "ue")) -> float:
@@ -24,10 +26,13 @@ def air_bytes(row: Row, ends: Iterable[str] = ("gnb", "ue")) -> float:
 
 def spent_until(rounds: Iterable[Row], target: Target) -> Spent | None:
     seconds = offered = sent = 0.0
+    joules = None
     for row in rounds:
+        if row.get("energy_joules") is not None:
+            joules = round((joules or 0.0) + row["energy_joules"], 9)
         seconds += row["seconds"]
         offered += row["gnb_bytes"] + row["ue_bytes"]
         sent += air_bytes(row)
         if (value := row.get(target.metric)) is not None and target.is_met_by(value):
-            return Spent(int(row["round"]), round(seconds, 6), int(offered), int(sent))
+            return Spent(int(row["round"]), round(seconds, 6), int(offered), int(sent), joules)
     return None

@@ -75,7 +75,7 @@ def test_the_order_in_which_clients_and_modems_speak_changes_nothing(tmp_path_fa
         mixed.insert(chance.randrange(1, len(mixed)), event)
     run = recorded(tmp_path_factory.mktemp("mixed"), mixed)
     assert [run.rows(table) for table in TABLES] == [expected.rows(table) for table in TABLES]
-    assert run.summary == expected.summary
+    assert run.summary | {"wall_seconds": 0} == expected.summary | {"wall_seconds": 0}
 
 
 def test_memory_does_not_hold_the_rounds_that_are_over(tmp_path):

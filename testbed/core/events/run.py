@@ -70,6 +70,14 @@ class ClientBack(Event, frozen=True):
     client: int
 
 
+class RoundCosted(Event, frozen=True):
+    """From the recorder to the other sinks, once it has written a round."""
+
+    joules: float | None
+    snr_db: dict[int, float]
+    """Of the clients that have a row in it, as it began."""
+
+
 class RunEnded(Event, frozen=True):
     """The last event that a sink sees."""
 
