@@ -1,9 +1,11 @@
-"""Runs a command on two Ray nodes, and kills one while it works.
+"""Runs commands on two Ray nodes. For each, the second node is new, and killed while it works.
 
 Start it in network, mount and process namespaces of its own, which all end with it.
-Arguments: the folder of the inputs, the name of a process that is at work, then Python's.
+Arguments: the folder of the inputs, and as JSON each command's arguments, under the name of a
+process that shows a node to be at work for it.
 """
 
+import json
 import os
 import secrets
 import subprocess
@@ -16,7 +18,7 @@ import psutil
 from pyroute2 import IPRoute
 
 ADDRESS = "127.0.0.2:6379"
-inputs, at_work, *arguments = sys.argv[1:]
+inputs, commands = sys.argv[1:]
 
 with IPRoute() as netlink:
     assert [link.get("ifname") for link in netlink.get_links() if link.get("state") == "up"] == []
@@ -46,18 +48,19 @@ def start_node(*flags):
     return psutil.Process(node.pid)
 
 
-def is_at_work(node):
+def is_at_work(node, name):
     with suppress(psutil.NoSuchProcess):
-        return any(at_work in process.name() for process in node.children(recursive=True))
+        return any(name in process.name() for process in node.children(recursive=True))
 
 
 start_node("--head", "--node-ip-address=127.0.0.2", "--port=6379", "--include-dashboard=false")
-second = start_node(f"--address={ADDRESS}", "--node-ip-address=127.0.0.3")
-command = subprocess.Popen([sys.executable, *arguments, "--ray", ADDRESS])
-while not is_at_work(second):
-    assert command.poll() is None, "the second node got no work"
-    time.sleep(0.05)
-for process in (second, *second.children(recursive=True)):
-    with suppress(psutil.NoSuchProcess):
-        process.kill()
-sys.exit(command.wait())
+for number, (at_work, arguments) in enumerate(json.loads(commands).items(), start=3):
+    second = start_node(f"--address={ADDRESS}", f"--node-ip-address=127.0.0.{number}")
+    command = subprocess.Popen([sys.executable, "-m", "testbed", *arguments, "--ray", ADDRESS])
+    while not is_at_work(second, at_work):
+        assert command.poll() is None, "the second node got no work"
+        time.sleep(0.05)
+    for process in (second, *second.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    assert command.wait() == 0
