@@ -61,6 +61,7 @@ class Launcher:
             links=[link.written() for link in scenario.network.links],
             cells={parent: cell.written() for parent, cell in scenario.network.cells.items()},
             pcap_folder=str(self._folder / "pcap") if pcap else None,
+            radios={client: radio.written() for client, radio in scenario.network.radios.items()},
         )
         air.tell(order, [self._networks[node] for node in scenario.topology.nodes])
         return air

@@ -18,7 +18,14 @@ from testbed.core.events.learning import (
     RoundEnded,
     RoundStarting,
 )
-from testbed.core.events.link import AirReady, LinkCounters, ReadCounters, SetRouter, StartClock
+from testbed.core.events.link import (
+    AirReady,
+    LinkCounters,
+    RadioOrder,
+    ReadCounters,
+    SetRouter,
+    StartClock,
+)
 from testbed.core.events.run import (
     Failed,
     ModelSaved,
@@ -302,6 +309,9 @@ class Orchestrator:
                 self._publish(event)
             case Ready() if process:
                 process.ready = True
+            case RadioOrder():
+                if self._air and (self._scenario.network.radios or self._scenario.network.cells):
+                    self._air.tell(event)
             case NoTraining():
                 self._nodes[SERVER].app.tell(event)
             case ClientBusy(deadline=deadline) if process:

@@ -14,6 +14,7 @@ from flwr.app import Error, Message, RecordDict
 from testbed.core.delivery import Measured
 from testbed.core.errors import InputError
 from testbed.core.events.learning import ReplyMissed
+from testbed.core.events.link import ClientsAsked
 from testbed.core.events.run import ClientLost
 from testbed.core.units import format_seconds
 from testbed.flower.failures import FailurePolicy
@@ -118,6 +119,8 @@ class Exchanges:
         self._open_by_kind: Counter[str] = Counter()
         self._open_by_number: Counter[int] = Counter()
         self._unfinished: set[int] = set()
+        self._awaited: dict[int, None] = {}
+        """The clients whose request has been sent."""
 
     def send(self, messages: list[Message], timeout: float) -> list[Request]:
         with self._driver.lock:
@@ -249,6 +252,9 @@ class Exchanges:
             for request in requests:
                 request.number = number
             self._open_by_number[number] = len(requests)
+            asked = [request.client for request in requests]
+            self._driver.report(ClientsAsked(asked, list(self._awaited)))
+            self._awaited |= dict.fromkeys(asked)
             self._backend.send(requests, contents)
             if self.watcher:
                 self.watcher.sent(requests)
@@ -304,6 +310,7 @@ class Exchanges:
         metrics = metrics_of(reply) if reply.has_content() or request.merged else None
         self.rounds.settled(request.client, request.kind, request.envelope.round, metrics)
         if request.number:
+            self._awaited.pop(request.client, None)
             self._release(request.number)
             if self.watcher:
                 self.watcher.settled(request, metrics)

@@ -13,6 +13,7 @@ from testbed.core.events.link import (
     AirReady,
     LinkCounters,
     LinkMeasured,
+    RadioOrder,
     ReadCounters,
     SetRouter,
     StartClock,
@@ -20,6 +21,7 @@ from testbed.core.events.link import (
 from testbed.core.events.run import Stop
 from testbed.link import wiring
 from testbed.link.network import NetworkSpec
+from testbed.link.radio.settings import Radio
 from testbed.link.settings import Cell, ClientLink
 
 
@@ -55,6 +57,8 @@ def main(order: AirOrder, fds: list[int], control: Channel) -> None:
                 emulator.start_clock(at)
             case SetRouter(node=node, up=up):
                 emulator.set_router(node, up)  # type: ignore[attr-defined]  # netem refuses routers.
+            case RadioOrder() as radio_order:
+                emulator.obey(radio_order)  # type: ignore[attr-defined]  # netem refuses cells.
             case ReadCounters():
                 control.send(emulator.counters())
             case Stop():
@@ -72,6 +76,7 @@ def _network(order: AirOrder) -> NetworkSpec:
         cells={parent: Cell.model_validate(cell) for parent, cell in order.cells.items()},
         seed=order.seed,
         pcap_folder=Path(order.pcap_folder) if order.pcap_folder else None,
+        radios={client: Radio.model_validate(radio) for client, radio in order.radios.items()},
     )
 
 

@@ -8,6 +8,7 @@ from testbed.link.measurement import blank_row, is_significant, loss_note
 from testbed.link.model.sources import traffic_rows
 from testbed.link.model.state import IN_PACKETS, IN_SECONDS, INDEPENDENT_LOSS, State, Table
 from testbed.link.network import NetworkSpec
+from testbed.link.radio.accounts import radio_row
 from testbed.link.settings import DirectedLinkSettings
 
 
@@ -35,7 +36,9 @@ def model_row(
     if not link.is_uplink:
         row["packets"] += int(state.links[link.cell].packets)  # Its parent's broadcasts.
     if link.transmitted:
-        row["measured_loss"] = float(link.dropped / link.transmitted)
+        row["measured_loss"] = float((link.dropped - link.radio_dropped) / link.transmitted)
+    if link.on_radio and state.radio:
+        row |= radio_row(state.radio.flows[number]) | {"radio_dropped": int(link.radio_dropped)}
     if asked.schedule and link.transmitted:
         row["loss"] = float(link.expected_drops / link.transmitted)
     tally = losses[IN_SECONDS if asked.burst.unit == "seconds" else IN_PACKETS]

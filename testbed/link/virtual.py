@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from testbed.core.compiler import compile_for
-from testbed.core.events.link import LinkCounters, LinkMeasured
+from testbed.core.events.link import LinkCounters, LinkMeasured, RadioOrder
 from testbed.core.nodes import EVERYONE, IP_UDP_BYTES
-from testbed.link.model.build import broadcast_numbers, build_state, start_clock
+from testbed.link.model.build import broadcast_numbers, build_state
 from testbed.link.model.counters import read_counters
 from testbed.link.model.event_queue import first_time, pop, release
 from testbed.link.model.forwarding import next_time, offer, offer_one, run_cells, take_one
-from testbed.link.model.state import BEFORE_THE_CLOCK, DELIVERIES, INTACT, NO_SLOT, State, Table
+from testbed.link.model.orders import Orders
+from testbed.link.model.state import DELIVERIES, INTACT, NO_SLOT, State, Table
 from testbed.link.model_report import measure_model
 from testbed.link.network import NetworkSpec
 
@@ -59,7 +60,8 @@ class VirtualAir:
     def __init__(self, network: NetworkSpec) -> None:
         self._network, self.topology, self.mtu = network, network.topology, network.mtu
         self.state = build_state(network, now=0.0)
-        start_clock(self.state, 0.0)
+        self._orders = Orders(network, self.state)
+        self._orders.start_clock(0.0)
         self._broadcasts = broadcast_numbers(self.state, self.topology)
         self._link_number = cache(self.topology.link_number)
         self._offer = compile_for(offer_one, self.state, 0.0, 0, 0)
@@ -73,12 +75,23 @@ class VirtualAir:
         self._now, self._deadline = 0.0, math.inf
 
     @classmethod
-    def of(cls, link: Any, clients: int = 1, cell: Any = None, seed: int = 0) -> Self:
-        return cls(NetworkSpec.star(link, clients, cell, seed))
+    def of(
+        cls, link: Any, clients: int = 1, cell: Any = None, seed: int = 0, radio: Any = None
+    ) -> Self:
+        return cls(NetworkSpec.star(link, clients, cell, seed, radio))
 
     def start_clock(self, at: float) -> None:
         """Moves the start of round 1, before any packet or to the present. Infinity: not yet."""
-        start_clock(self.state, BEFORE_THE_CLOCK if at == math.inf else at)
+        if self.state.radio and at != math.inf:
+            self._run_cells(at)
+        self._orders.start_clock(at)
+        self._run_cells(self._now)
+
+    def obey(self, now: float, order: RadioOrder) -> None:
+        if self._network.radios or self._network.cells:
+            self._run_cells(now)
+            self._orders.obey(now, order)
+            self._run_cells(now)
 
     def send_train(
         self, now: float, source: int, destination: int, datagrams: Sequence[bytes]
@@ -141,13 +154,16 @@ class VirtualAir:
 
     def counters(self, now: float = 0.0) -> LinkCounters:
         """As of `now`, or of the last `receive` if that was later."""
-        *_, self._deadline = self._take(self.state, max(now, self._now), -math.inf)
+        self._run_cells(now)
         return read_counters(self.state, self.topology)
 
     def measure(self, now: float = 0.0) -> LinkMeasured:
         now = max(now, self._now)
         *_, self._deadline = self._take(self.state, now, -math.inf)
         return measure_model(self._network, self.state, now)
+
+    def _run_cells(self, now: float) -> None:
+        *_, self._deadline = self._take(self.state, max(now, self._now), -math.inf)
 
     def _number(self, source: int, destination: int) -> int:
         if destination == EVERYONE:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from testbed.core.nodes import DIRECTIONS
+from testbed.link.radio.settings import CLIENT_KEYS
 from testbed.link.settings import ClientLink, LinkKeys, Phase
 from testbed.message.settings import CodecSettings, NoiseSettings
 from testbed.results.files import write_lines
@@ -145,6 +146,7 @@ def _whole(keys: list[str], flats: list[_Flat]) -> dict[str, str]:
 
 _COLUMNS: dict[str, Callable[[list[str], list[_Flat]], dict[str, str]]] = {
     "link": _link_columns,
+    "radio": lambda keys, _: {key: key for key in keys if key.split(".")[0] in CLIENT_KEYS},
     "compute": _compute_columns,
     "availability": _whole,
     "codec": partial(_plugin_columns, CodecSettings),

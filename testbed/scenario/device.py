@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from testbed.core.availability import Availability
 from testbed.core.settings import Settings
+from testbed.link.radio.settings import Radio, placed, resolve_radio
 from testbed.link.settings import ClientLink, resolve
 from testbed.message.settings import CodecSettings, NoiseSettings
 from testbed.scenario.app import ConfigValue, flatten
@@ -30,6 +31,7 @@ class Device:
     client: int
     group: str | None
     link: ClientLink
+    radio: Radio | None
     work: Compute | None
     """None if its work takes the time that it takes on this machine."""
     resources: Resources | None
@@ -81,6 +83,7 @@ def _faults(layers: Sequence[Faults]) -> Faults:
 
 SECTIONS = {
     "link": Section(lambda layers: resolve(*layers)),
+    "radio": Section(resolve_radio, placed),
     "compute": Section(overlay, attribute="work"),
     "resources": Section(overlay),
     "faults": Section(_faults),

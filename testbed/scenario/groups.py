@@ -11,6 +11,7 @@ from testbed.core.availability import Availability
 from testbed.core.seeds import derive_seed
 from testbed.core.settings import BadKey, Settings
 from testbed.core.units import Fraction, Size
+from testbed.link.radio.settings import CELL_KEYS, Radio
 from testbed.link.settings import Cell, Link
 from testbed.scenario.app import ROUNDS_KEY
 from testbed.scenario.coding import PluginOverride
@@ -19,7 +20,7 @@ from testbed.scenario.edge import Edge
 from testbed.scenario.faults import Faults
 from testbed.scenario.node_config import NodeConfig
 
-SHARED_KEYS = ("link.mtu", f"config.{ROUNDS_KEY}")
+SHARED_KEYS = ("link.mtu", f"config.{ROUNDS_KEY}", *(f"radio.{key}" for key in CELL_KEYS))
 """Below the keys of `Overrides`, yet neither drawn nor read from a population."""
 FLAT_KEYS = ("config", "node_config")
 """What lies below these is the app's, with dots in its names."""
@@ -47,6 +48,8 @@ class Overrides(Settings):
 
     link: Link | None = None
     """Overrides of the scenario's link."""
+    radio: Radio | None = None
+    """Overrides of the scenario's radio. Only a group with an `edge` may change a whole cell's."""
     compute: ComputeField | None = None
     """Overrides of the scenario's compute times."""
     node_config: NodeConfig | None = None

@@ -25,6 +25,7 @@ from testbed.core.settings import AnyCase, BadKey, Settings
 from testbed.core.topology import Topology
 from testbed.core.units import Seconds
 from testbed.link.network import NetworkSpec, places_of
+from testbed.link.radio.settings import Radio
 from testbed.link.settings import Cell, Link
 from testbed.message.noise_settings import Noise
 from testbed.message.settings import CodecSettings, MessageSettings, NoiseSettings, Weighting
@@ -40,6 +41,7 @@ from testbed.scenario.groups import Group, Resources, assign
 from testbed.scenario.layers import Layers
 from testbed.scenario.node_config import NodeConfig, paths_in
 from testbed.scenario.population import PopulationField, read_population
+from testbed.scenario.radio import check_radio, written_with_radio
 from testbed.scenario.study import Sweep, Target
 from testbed.scenario.transports import IdealTransport, StockFlower, TransportField
 from testbed.transport.base import DatagramTransport, Transport
@@ -84,6 +86,8 @@ class Scenario(Settings):
     """Each client's own radio link."""
     cell: Cell | None = None
     """Capacity that all clients share."""
+    radio: Radio | None = None
+    """A cell with positions, fading and a scheduler, in place of `link.rate` and `cell`."""
     compute: ComputeField | None = None
     """How long a client's training takes, or a mapping with a time for each kind of work."""
     resources: Resources | None = None
@@ -153,6 +157,7 @@ class Scenario(Settings):
             self._check_real_clock()
         _ = self.run_config, self.messages, self.edges
         self._complete_configs()
+        check_radio(self)
         self._check_availability()
         check_control(self)
         for transport in self.transports().values():
@@ -286,7 +291,10 @@ class Scenario(Settings):
         cells = {edge.node: edge.cell for edge in self.edges if edge.cell}
         if self.cell and self.topology.clients_of(SERVER):
             cells[SERVER] = self.cell
-        return NetworkSpec(self.topology, links, cells, self.seed)
+        radios = {device.client: device.radio for device in self.devices() if device.radio}
+        for client in radios:  # An edge with a radio of its own takes no cell from the scenario.
+            cells.pop(self.topology.parents[client], None)
+        return NetworkSpec(self.topology, links, cells, self.seed, radios=radios)
 
     @property
     def uses_stock_flower(self) -> bool:
@@ -348,6 +356,7 @@ class Scenario(Settings):
         files = {*(choice.file for choice in self.plugins()), *self.app.files_in(self.run_config)}
         files.update(file for link in self.distinct("link") for file in link.files())
         files.update(file for folder in self.trace_folders() for file in traces_in(folder))
+        files.update(radio.track.file for radio in self.distinct("radio") if radio.track)
         files.add(self.population.file if self.population else None)
         files.update(file for edge in self.edges for file in edge.link.files())
         return sorted(file for file in files if file)
@@ -369,6 +378,7 @@ class Scenario(Settings):
             "rounds": self.planned_rounds,
             "link": self.link.with_defaults().written(),
         }
+        document |= written_with_radio(self, document)
         document, keys = with_draws(document, self._draws), type(self).model_fields
         return {key: document[key] for key in keys if document.get(key) not in (None, {})}
 

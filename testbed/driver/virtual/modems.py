@@ -10,7 +10,7 @@ from functools import cache
 
 from testbed.core.delivery import Send
 from testbed.core.events import Event
-from testbed.core.events.link import LinkCounters
+from testbed.core.events.link import LinkCounters, RadioOrder
 from testbed.core.events.transport import ModemAccount
 from testbed.core.nodes import SERVER
 from testbed.driver.virtual.counted_code import CountedCode
@@ -89,6 +89,9 @@ class ModemNetwork(SimulatedNetwork):
 
     def start_clock(self) -> None:
         self.air.start_clock(self.now)
+
+    def control(self, order: RadioOrder) -> None:
+        self.air.obey(self.now, order)
 
     def counters(self) -> LinkCounters:
         return self.air.counters(self.now)

@@ -7,7 +7,7 @@ from typing import Any
 
 from testbed.core.delivery import Delivery, Send
 from testbed.core.events import Event
-from testbed.core.events.link import LinkCounters
+from testbed.core.events.link import LinkCounters, RadioOrder
 from testbed.core.events.transport import Arrived, SendEnded
 from testbed.core.plugins import Choice
 from testbed.link.network import NetworkSpec
@@ -33,6 +33,9 @@ class SimulatedNetwork(ABC):
                 self.now = self.now if end == NEVER else max(self.now, end)
                 return
             self.step(at)
+
+    def control(self, order: RadioOrder) -> None:  # noqa: B027
+        """A server's order to its base station."""
 
     @abstractmethod
     def send(self, node: int, send: Send) -> None:
@@ -76,6 +79,10 @@ def open_network(
 
     It imports only the kind of network that is needed, since numba is slow to load.
     """
+    if transport.plugin is IdealTransport and network.radios:
+        from testbed.driver.virtual.ideal_radio import IdealRadioNetwork
+
+        return IdealRadioNetwork(network)
     if transport.plugin is IdealTransport:
         from testbed.driver.virtual.ideal import IdealNetwork
 

@@ -10,6 +10,8 @@ from testbed.link.model.shaper import capacity_until
 from testbed.link.model.sources import count_sources, fill_sources
 from testbed.link.model.state import BEFORE_THE_CLOCK, NO_LINK, NO_SLOT, State, Table, table
 from testbed.link.network import NetworkSpec
+from testbed.link.radio.build import build_radio
+from testbed.link.radio.tables import RadioState
 from testbed.link.settings import Phase
 from testbed.link.traces.recording import Recording
 
@@ -43,6 +45,7 @@ def build_state(network: NetworkSpec, now: float) -> State:
         events=table(tables.EVENT, 2 * MAX_EVENTS).reshape(2, -1),
         sources=table(tables.SOURCE, count_sources(network)),
         journal=table(tables.ENTRY, MAX_EVENTS if network.pcap_folder else 0),
+        radio=_radio_of(network, now),
     )
     totals, links = state.totals[0], state.links
     totals.origin, totals.free_slot = now + BEFORE_THE_CLOCK, NO_SLOT
@@ -71,6 +74,7 @@ def build_state(network: NetworkSpec, now: float) -> State:
         cell.first_phase, cell.phases = spans.get(((parent, direction), "cell"), (0, 0))
         cell.cell = links["cell"][members] = number
         cell.is_uplink = direction == "uplink"
+        cell.on_radio = links["on_radio"][members] = network.has_radio(parent)
         cell.next_receiver, links["next_receiver"][members[:-1]] = members[0], members[1:]
     fill_sources(state, network)
     return state
@@ -91,6 +95,12 @@ def start_clock(state: State, at: float) -> None:
     state.totals[0].origin = at
 
 
+def _radio_of(network: NetworkSpec, now: float) -> RadioState | None:
+    return (
+        build_radio(network.topology, network.radios, network.seed, now) if network.radios else None
+    )
+
+
 def _fill_phases(
     state: State, rows: Table, timeline: tuple[Phase, ...], recordings: list[Recording], mtu: int
 ) -> None:
@@ -101,6 +111,7 @@ def _fill_phases(
             row[key] = getattr(phase, key)
         row.byte_rate = phase.mean_rate / 8
         row.queue = phase.queue_bytes(mtu)
+        row.queue_seconds = phase.queue.value if phase.queue.unit == "seconds" else 0
         row.may_reorder = phase.reorder is True
         row.overtake = 0 if phase.reorder is True else phase.reorder
         if 0 < phase.loss < _AS_GOOD_AS_ALL and phase.burst.unit != "none":

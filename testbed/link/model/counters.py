@@ -3,6 +3,7 @@
 from testbed.core.events.link import Counts, LinkCounters
 from testbed.core.topology import Topology
 from testbed.link.model.state import State, Table
+from testbed.link.radio.accounts import air_time
 
 _FIELDS = list(Counts.__struct_fields__)
 
@@ -28,6 +29,7 @@ def read_counters(state: State, topology: Topology) -> LinkCounters:
         downlink=Counts(**downlink),
         client_uplinks=[Counts(*row) for row in uplinks[_FIELDS].tolist()],
         client_downlinks=[Counts(*row) for row in downlinks[_FIELDS].tolist()],
+        air_time=air_time(state.radio, topology) if state.radio else None,
     )
 
 

@@ -4,29 +4,26 @@ uplink:    the link's queue and rate, the cell's queue and rate, loss, delay
 downlink:  the cell's queue and rate, the link's queue and rate, loss, delay
 
 A link sends in order, so it knows on arrival when a packet will leave. A cell is shared, so it
-holds its packets, and `_schedule` picks the next one each time that it has sent one.
+holds its packets, and `_schedule` picks the next one each time that it has sent one. A
+radio cell takes the place of both rates (`radio_cell.py`).
 """
 
 from testbed.core.compiler import jitable
-from testbed.link.model import loss
-from testbed.link.model.event_queue import claim, first_time, has_room, pop, push, release
-from testbed.link.model.loss import draw, is_lost
-from testbed.link.model.shaper import book, is_full, phase_at
+from testbed.link.model.delivery import log, transmit
+from testbed.link.model.event_queue import claim, first_time, pop, push, release
+from testbed.link.model.radio_cell import join_radio, radio_due, run_radio
+from testbed.link.model.shaper import book, is_full
 from testbed.link.model.state import (
     CELL_EVENTS,
-    CORRUPTED,
     DELIVERIES,
     INTACT,
-    LOST,
     NO_LINK,
     NO_SLOT,
     OVERFLOWED,
-    PASSED,
+    Row,
     State,
 )
 from testbed.link.model.traffic import compete
-
-_IP_HEADER_BITS = 160
 
 
 @jitable
@@ -44,8 +41,13 @@ def offer(state: State, now: float, number: int, size: int) -> int:
     packet.offered_at, packet.size, packet.link = now, size, number
     link.packets += 1
     link.wire_bytes += size
-    if state.links[link.cell].phases and not link.is_uplink:
-        _join_cell(state, slot, now)
+    if link.on_radio:
+        join_radio(state, state.radio, slot, now)
+    elif state.links[link.cell].phases and not link.is_uplink:
+        if link.cap:
+            _keep_to_share(state, slot, now)
+        else:
+            _join_cell(state, slot, now)
     else:
         _join_links(state, slot, now, False)
     release(state, slot)
@@ -55,6 +57,7 @@ def offer(state: State, now: float, number: int, size: int) -> int:
 @jitable
 def run_cells(state: State, now: float) -> None:
     """Handles the cells' events up to now, each at its own time."""
+    run_radio(state, state.radio, now)
     events = state.events[CELL_EVENTS]
     while first_time(events) <= now:
         event = pop(events)
@@ -66,7 +69,7 @@ def run_cells(state: State, now: float) -> None:
             link.head = packet.next
             _schedule(state, event.link)
             if link.is_uplink:
-                _transmit(state, packet.link, event.slot, event.at)
+                transmit(state, packet.link, event.slot, event.at)
             else:
                 _join_links(state, event.slot, event.at, False)
             release(state, event.slot)  # For the cell's queue.
@@ -76,7 +79,8 @@ def run_cells(state: State, now: float) -> None:
 @jitable
 def next_time(state: State) -> float:
     """Nothing is delivered before this time, so the cells' events can wait until then."""
-    through_a_cell = first_time(state.events[CELL_EVENTS]) + state.totals[0].lookahead
+    in_a_cell = min(first_time(state.events[CELL_EVENTS]), radio_due(state.radio))
+    through_a_cell = in_a_cell + state.totals[0].lookahead
     return float(min(first_time(state.events[DELIVERIES]), through_a_cell))
 
 
@@ -93,6 +97,31 @@ def take_one(state: State, now: float, due_by: float) -> tuple[int, int, float, 
     event = pop(state.events[DELIVERIES])
     release(state, event.slot)
     return event.slot, event.link, event.at, event.flipped_bit, next_time(state)
+
+
+@jitable
+def _keep_to_share(state: State, slot: int, now: float) -> None:
+    """Holds a downlink packet back from the cell, so that its link takes no more than its cap."""
+    packet = state.slots[slot]
+    link = state.links[packet.link]
+    if _is_over(state, link, now):
+        _join_links(state, slot, now, True)
+    else:
+        at = _book_share(link, now, packet.size)
+        push(state, state.events[CELL_EVENTS], at, slot, packet.link)
+
+
+@jitable
+def _is_over(state: State, link: Row, now: float) -> bool:
+    """A capped link may queue for as long as its cell does."""
+    phase = state.phases[state.links[link.cell].first_phase]
+    return bool(link.capped_until - now > phase.queue / phase.byte_rate)
+
+
+@jitable
+def _book_share(link: Row, now: float, size: int) -> float:
+    link.capped_until = max(link.capped_until, now) + size / link.cap
+    return float(link.capped_until)
 
 
 @jitable
@@ -137,71 +166,25 @@ def _join_links(state: State, slot: int, now: float, overflowed_cell: bool) -> N
     while number != NO_LINK:
         link = state.links[number]
         compete(state, link, now)
-        if overflowed_cell or is_full(state, link, now):
+        is_capped = link.cap > 0 and link.is_uplink
+        if (
+            overflowed_cell
+            or is_full(state, link, now)
+            or (is_capped and _is_over(state, link, now))
+        ):
             link.overflowed += 1
             link.copies_overflowed += is_copy
-            _log(state, number, slot, OVERFLOWED)
+            log(state, number, slot, OVERFLOWED)
         else:
             taken = True
             left = book(state, link, now, packet.size)
+            if is_capped:
+                left = max(left, _book_share(link, now, packet.size))
             packet.position, packet.busy_period = link.booked, link.busy_period
             if link.is_uplink and state.links[link.cell].phases:
                 push(state, state.events[CELL_EVENTS], left, slot, number)
             else:
-                _transmit(state, number, slot, left)
+                transmit(state, number, slot, left)
         number = link.next_receiver if is_copy else NO_LINK
     if is_copy and taken:
         state.links[packet.link].air_bytes += packet.size
-
-
-@jitable
-def _transmit(state: State, number: int, slot: int, left: float) -> None:
-    """Decides what becomes of a packet that leaves the last queue at `left`."""
-    totals, link, packet = state.totals[0], state.links[number], state.slots[slot]
-    is_copy = packet.link != number
-    link.air_bytes += packet.size
-    link.copies_air_bytes += is_copy * packet.size
-    phase = phase_at(state, link, left - totals.origin)
-    lost = is_lost(link, phase, left - totals.origin, state.losses[number])
-    key, count = link.key, link.transmitted
-    link.transmitted += 1
-    link.expected_drops += phase.loss
-    if lost:
-        link.dropped += 1
-        link.copies_dropped += is_copy
-        _log(state, number, slot, LOST)
-        return
-
-    due = left
-    if not (phase.overtake and draw(key, loss.OVERTAKE, count) < phase.overtake):
-        due += phase.delay
-        if phase.jitter:
-            due += phase.jitter * (2 * draw(key, loss.JITTER, count) - 1)
-        if not phase.may_reorder:
-            due = max(due, link.last_due)
-        link.last_due = due
-    flipped_bit = INTACT
-    if phase.corrupt and draw(key, loss.CORRUPT, count) < phase.corrupt:
-        bits = packet.size * 8 - _IP_HEADER_BITS
-        flipped_bit = _IP_HEADER_BITS + int(draw(key, loss.BIT, count) * bits)
-        link.corrupted += 1
-    twice = phase.duplicate > 0 and draw(key, loss.DUPLICATE, count) < phase.duplicate
-    link.duplicated += twice
-    if not has_room(state.events[DELIVERIES], 2):
-        totals.no_room += 1
-        return
-    for _ in range(1 + twice):
-        event = push(state, state.events[DELIVERIES], due, slot, number)
-        event.left, event.flipped_bit = left, flipped_bit
-        event.position, event.busy_period = packet.position, packet.busy_period
-    _log(state, number, slot, PASSED if flipped_bit == INTACT else CORRUPTED)
-
-
-@jitable
-def _log(state: State, number: int, slot: int, outcome: int) -> None:
-    totals = state.totals[0]
-    if totals.entries < len(state.journal):
-        entry = state.journal[totals.entries]
-        entry.slot, entry.link, entry.outcome = slot, number, outcome
-        totals.entries += 1
-        state.slots[slot].holders += 1

@@ -13,7 +13,7 @@ from testbed.link.model.state import Row, State, Table
 @jitable
 def phase_at(state: State, link: Row, seconds: float) -> Row:
     last = link.first_phase + link.phases
-    after = _first_above(state.phases["start"], link.first_phase + 1, last, seconds)
+    after = first_above(state.phases["start"], link.first_phase + 1, last, seconds)
     return state.phases[after - 1]
 
 
@@ -35,7 +35,7 @@ def book(state: State, link: Row, ready: float, size: int) -> float:
     link.booked += size
     last = link.first_phase + link.phases
     # Half a byte back: a packet that ends where a gap begins must not wait for the gap's end.
-    after = _first_above(state.phases["carried"], link.first_phase + 1, last, link.booked - 0.5)
+    after = first_above(state.phases["carried"], link.first_phase + 1, last, link.booked - 0.5)
     return origin + _time_to_carry(state, state.phases[after - 1], link.booked)
 
 
@@ -62,14 +62,14 @@ def _follow(xs: Table, ys: Table, first: int, last: int, x: float, margin: float
     """The looping line's y at x, on the piece that holds x - margin."""
     loops = math.floor((x - margin) / xs[last])
     x -= loops * xs[last]
-    end = _first_above(xs, first + 1, last, x - margin)
+    end = first_above(xs, first + 1, last, x - margin)
     width = xs[end] - xs[end - 1]
     part = min((x - xs[end - 1]) / width, 1.0) if width else 0.0
     return loops * ys[last] + ys[end - 1] + part * (ys[end] - ys[end - 1])
 
 
 @jitable
-def _first_above(values: Table, low: int, high: int, value: float) -> int:
+def first_above(values: Table, low: int, high: int, value: float) -> int:
     """Bisection between low and high, which is the answer if nothing before it is."""
     while low < high:
         middle = (low + high) >> 1

@@ -5,11 +5,14 @@ for each inner node follow, which are the two directions of its cell.
 """
 
 import mmap
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from testbed.link.settings import LinkKeys
+
+if TYPE_CHECKING:
+    from testbed.link.radio.tables import RadioState
 
 Table = np.ndarray[Any, Any]
 Row = Any
@@ -39,18 +42,20 @@ PLAIN_KEYS = [key for key, field in LinkKeys.model_fields.items() if type(field.
 # Conditions from `start` on. The capacity up to a time is `lift` plus the bytes that the rate or
 # the trace gives, and is `carried` at the start.
 PHASE = record(
-    "start carried lift byte_rate offset queue burst_packets burst_seconds overtake "
+    "start carried lift byte_rate offset queue queue_seconds burst_packets burst_seconds overtake "
     + " ".join(PLAIN_KEYS),
     "trace_first trace_last may_reorder",
 )
 LINK = record(
     # `booked`: the capacity that the packets so far have used up or let pass, in bytes.
-    "booked last_due expected_drops burst_pace burst_since burst_until burst_draw",
+    # `cap`: the bytes a second of its share of a plain cell, which is in use until `capped_until`.
+    "booked cap capped_until last_due expected_drops burst_pace burst_since burst_until burst_draw",
     "first_phase phases key busy_period in_burst burst_block burst_step "
     # A broadcast goes from a cell's row to its `next_receiver`, and on from that one to the next.
     "cell is_uplink next_receiver "
     # A cell's queue is a list of slots, whose first is being sent. The others' bytes are `waiting`.
-    "head tail waiting "
+    # A link in a radio cell has such a queue too, and its radio's flow counts the bytes.
+    "head tail waiting on_radio radio_dropped "
     # Its rows in the table of competing sources.
     "first_source sources "
     # A cell's row counts each broadcast once. A link's row counts its copies, also apart.
@@ -91,3 +96,5 @@ class State(NamedTuple):
     sources: Table
     journal: Table
     """What became of each packet, for a capture; empty without one. An entry holds its slot."""
+    radio: "RadioState | None"
+    """With None, numba compiles none of the radio's code."""

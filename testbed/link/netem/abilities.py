@@ -17,7 +17,7 @@ from testbed.link.settings import DEFAULT_MTU, Phase
 _OF_A_NETWORK = {"topology", "links", "seed"}
 _OF_A_LINK = {"uplink", "downlink", "mtu"}
 _OF_A_PHASE = {"at", "schedule", "loss", "burst", "delay", "jitter", "rate", "queue"}
-_SPOKEN = {"cells": "a cell", "trace": "a trace", "pcap_folder": "--pcap"}
+_SPOKEN = {"cells": "a cell", "radios": "a radio", "trace": "a trace", "pcap_folder": "--pcap"}
 _SLOWEST_RATE, _FASTEST_RATE = 8e3, 10e9
 _LONGEST_DELAY, _MOST_JITTER = 240, 2
 

@@ -21,7 +21,7 @@ _VALUE = re.compile(
 _DAMAGED = re.compile(r"[-+]?inf(?:inity)?|#[A-Z/0]+[!?]|#N/A", re.IGNORECASE)
 _TOTAL = re.compile(r"(?:grand )?total|sum|mean|average|avg|median|min|max", re.IGNORECASE)
 _SPACED_DECIMAL_COMMAS = re.compile(r"\d+(,\d+)?( +[-\d]+(,\d+)?)+")
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}([,.]\d{3})+(?!\d)")
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([,.]\d{3})+(?!\d)")
 
 
 class BadLine(ValueError):
@@ -39,7 +39,7 @@ class Column:
     def fault(self, index: int, cause: str) -> BadLine:
         return BadLine(self.lines[index], f"{self.texts[index]!r:.40} {cause}")
 
-    def numbers(self) -> Numbers:
+    def numbers(self, signed: bool = False) -> Numbers:
         texts = self.texts
         commas, points = ([n for n, text in enumerate(texts) if mark in text] for mark in ",.")
         unusual = points if self.decimal_commas else commas
@@ -53,7 +53,7 @@ class Column:
         values = np.fromiter(map(_number, texts), np.float64, len(texts))
         if (bad := np.flatnonzero(~np.isfinite(values))).size:
             raise self.fault(bad[0], "is not a number.")
-        if (bad := np.flatnonzero(values < 0)).size:
+        if not signed and (bad := np.flatnonzero(values < 0)).size:
             raise self.fault(bad[0], "is negative.")
         return values
 

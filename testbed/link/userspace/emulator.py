@@ -3,9 +3,10 @@
 import time
 
 from testbed.core.compiler import compile_for
-from testbed.core.events.link import LinkCounters, LinkMeasured
-from testbed.link.model.build import build_state, start_clock
+from testbed.core.events.link import LinkCounters, LinkMeasured, RadioOrder
+from testbed.link.model.build import build_state
 from testbed.link.model.counters import read_counters
+from testbed.link.model.orders import Orders
 from testbed.link.network import NetworkSpec
 from testbed.link.userspace.capture import Capture
 from testbed.link.userspace.fidelity import measure
@@ -20,6 +21,7 @@ class Userspace:
         self._network = network
         self._started_at = time.monotonic()
         self._state = build_state(network, self._started_at)
+        self._orders = Orders(network, self._state)
         self._socket, self._wire = open_wire(ports, network, self._state)
         self._timing = new_timing(network.topology.link_count)
         self._capture = (
@@ -30,7 +32,10 @@ class Userspace:
 
     def start_clock(self, at: float) -> None:
         self._started_at = at
-        start_clock(self._state, at)
+        self._orders.start_clock(at)
+
+    def obey(self, order: RadioOrder) -> None:
+        self._orders.obey(time.monotonic(), order)
 
     def set_router(self, node: int, up: bool) -> None:
         self._wire.routers["up"][self._network.topology.routers.index(node)] = up

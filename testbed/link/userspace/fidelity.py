@@ -10,6 +10,7 @@ from testbed.link.model.sources import traffic_rows
 from testbed.link.model.state import Row, State
 from testbed.link.model_report import loss_notes, model_row
 from testbed.link.network import NetworkSpec
+from testbed.link.radio.survey import Survey
 from testbed.link.settings import DirectedLinkSettings
 from testbed.link.userspace.timing import LATE_SECONDS, Timing, end_busy_period
 
@@ -43,6 +44,8 @@ def _row(
     end_busy_period(times)
     if times.full_seconds:
         row["measured_rate"] = float(8 * times.full_bytes / times.full_seconds)
+        if state.links[number].on_radio:  # What the model gave it in the same busy periods.
+            row["rate"] = float(8 * times.full_bytes / times.modelled_seconds)
     if times.delivered:
         row["measured_delay"] = float(times.delay_sum / times.delivered)
         row["mean_lateness"] = float(times.lateness_sum / times.delivered)
@@ -72,7 +75,17 @@ def _on_speed(network: NetworkSpec, timing: Timing) -> Iterator[str]:
     for link, settings in zip(network.topology.links, network.directed_links(), strict=True):
         fastest = max(phase.mean_rate for phase in settings.phases())
         cell = network.cell(network.topology.parents[link.node], link.direction)
-        asked = max(asked, min(fastest, cell.rate) if cell else fastest)
+        if link.node not in network.radios:
+            asked = max(asked, min(fastest, cell.rate) if cell else fastest)
+    if network.radios:
+        channels = Survey(network.topology, network.radios, network.seed).at(0.0)
+        fastest = max(channels.uplink_rate.max(), channels.downlink_rate.max())
+        if fastest > ceiling:
+            yield (
+                f"The radio carries up to {format_rate(float(f'{fastest:.3g}'))}, but this machine "
+                f"can hold only about {format_rate(float(f'{ceiling:.2g}'))}. Lower "
+                "radio.bandwidth, or write clock: virtual."
+            )
     if asked > ceiling:
         yield (
             f"A link of {format_rate(float(f'{asked:.3g}'))} was asked for, but this machine "

@@ -11,7 +11,7 @@ _LONG_BUSY_SECONDS = 0.05  # Over less than this, batching blurs a measured rate
 
 # In a busy period the link's queue never runs empty, so it shows the link's rate.
 _LINK = record(
-    "delay_sum lateness_sum worst_lateness full_bytes full_seconds "
+    "delay_sum lateness_sum worst_lateness full_bytes full_seconds modelled_seconds "
     "first_position first_left first_sent last_position last_left last_sent",
     "delivered late busy_period",
 )
@@ -59,4 +59,5 @@ def note_delivery(timing: Timing, event: Row, sent: float) -> None:
 def end_busy_period(link: Row) -> None:
     if link.last_left - link.first_left >= _LONG_BUSY_SECONDS:
         link.full_bytes += link.last_position - link.first_position
+        link.modelled_seconds += link.last_left - link.first_left
         link.full_seconds += link.last_sent - link.first_sent
