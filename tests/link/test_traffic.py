@@ -1,5 +1,6 @@
 """Competing traffic."""
 
+import json
 import random
 
 import pytest
@@ -10,7 +11,7 @@ from testbed.link.netem.abilities import unsupported
 from testbed.link.network import NetworkSpec
 from testbed.link.virtual import VirtualAir
 from testbed.scenario import Scenario
-from tests.support import run_testbed
+from tests.support import ROOT, call_testbed, run_testbed
 
 QUEUE = {"rate": "12Mbit", "queue": "30.1kB"}  # A full packet takes 1 ms.
 
@@ -81,3 +82,13 @@ def test_what_cannot_hold_is_refused(scenario, said):
 
 def test_netem_refuses_it():
     assert unsupported(NetworkSpec.star({"traffic": "1Mbit"})) == "netem cannot emulate traffic."
+
+
+def test_the_recipe_is_slowed_by_its_traffic(tmp_path):
+    seconds = []
+    for name, flags in {"busy": [], "alone": ["--set", "cell.traffic=[]"]}.items():
+        recipe = ROOT / "scenarios/competing-traffic.yaml"
+        done = call_testbed("run", recipe, "--out", tmp_path / name, *flags)
+        assert done.returncode == 0, done.stderr
+        seconds.append(json.loads((tmp_path / name / "summary.json").read_text())["seconds"])
+    assert seconds[0] > 1.2 * seconds[1]

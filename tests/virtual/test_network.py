@@ -2,6 +2,8 @@
 
 import math
 import random
+import subprocess
+import sys
 
 import pytest
 
@@ -12,6 +14,7 @@ from testbed.core.nodes import SERVER
 from testbed.driver.virtual.network import open_network
 from testbed.link.network import NetworkSpec
 from testbed.scenario.transports import ALL_TRANSPORTS
+from tests.support import ROOT
 
 MB = bytes(1_000_000)
 
@@ -128,3 +131,16 @@ def test_a_server_is_not_limited_by_its_turns():
     net = network("fountain", {"rate": "100Mbit", "delay": "5ms"}, clients=300)
     net.send(SERVER, Send(1, [bytes(20_000)], {client: [] for client in range(300)}))
     assert max(times(net)) < 0.05
+
+
+def test_packets_need_neither_raptorq_nor_linux():
+    script = """
+import sys
+sys.modules |= dict.fromkeys(["raptorq", "pyroute2", "testbed.core.linux", "testbed.core.mmsg"])
+from tests.virtual.test_network import *
+for transport in ("fountain", "fountain-stop", "broadcast", "arq", "udp", "quic"):
+    net = network(transport, {"loss": 0.2}, clients=2)
+    net.send(SERVER, Send(1, [bytes(30_000)], {0: [], 1: []}))
+    assert len(drain(net, 30)) == 2
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)

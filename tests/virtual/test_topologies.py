@@ -73,3 +73,14 @@ def test_nothing_reaches_or_leaves_a_node_until_its_restart(transport, node, cli
     assert received(net, 5) == []
     net.restart(node)
     assert received(net) == [(SERVER, client)] + [(client, SERVER)] * (node == ROUTER)
+
+
+@pytest.mark.parametrize("upward", [False, True])
+def test_fountain_crosses_two_lossy_hops_near_the_floor(upward):
+    hop = {"rate": "20Mbit", "delay": "10ms", "loss": 0.3}
+    net = network("fountain", Topology(1, (1, SERVER), (1,)), hop, hop)
+    sender, recipient = (0, SERVER) if upward else (SERVER, 0)
+    net.send(sender, Send(1, [MODEL * 20], {recipient: []}))
+    ((at, _, delivery),) = drain(net, 20)
+    floor = 8 * 20 * len(MODEL) * 1500 / 1472 / 0.7**2 / 20e6 + 0.02
+    assert delivery.shared == MODEL * 20 and 0.95 * floor < at < 1.2 * floor
