@@ -31,13 +31,13 @@ class RoutedAir(VirtualAir):
         came: dict[tuple[int, int], float] = {}
         while self.next_deadline() <= now:
             # One instant at a time, so that a router's packets join the next queue in order.
-            for at, _, node, packet, corrupted in self.receive(self.next_deadline()):
+            for at, hop, node, packet, corrupted in self.receive(self.next_deadline()):
                 source, destination, datagram = packet
                 if corrupted or not self._forwards.get(node, True):
                     continue
                 if node in self._forwards:
                     self.send(at, node, destination, packet, len(datagram) + IP_UDP_BYTES)
-                else:
+                elif destination != EVERYONE or self._listens[self._link_number(hop, node)]:
                     trains.setdefault((source, node), []).append(datagram)
                     came[source, node] = at
         return [(*ends, trains[ends], came[ends]) for ends in trains]

@@ -32,7 +32,7 @@ def _offer_train(state: State, now: float, number: int, count: int, cells: Table
 
 
 def _take_train(
-    state: State, now: float, slots: Table, links: Table, times: Table
+    state: State, now: float, slots: Table, links: Table, times: Table, listens: Table
 ) -> tuple[int, float]:
     """How many packets it has listed, and the next deadline. A checksum stops corrupted ones."""
     run_cells(state, now)
@@ -40,7 +40,8 @@ def _take_train(
     while count < len(slots) and first_time(state.events[DELIVERIES]) <= now:
         event = pop(state.events[DELIVERIES])
         release(state, event.slot)
-        if event.flipped_bit == INTACT:
+        is_unicast = state.slots[event.slot].link == event.link
+        if event.flipped_bit == INTACT and (is_unicast or listens[event.link]):
             slots[count], links[count], times[count] = event.slot, event.link, event.at
             count += 1
     return count, next_time(state)
@@ -64,10 +65,12 @@ class VirtualAir:
         self._orders.start_clock(0.0)
         self._broadcasts = broadcast_numbers(self.state, self.topology)
         self._link_number = cache(self.topology.link_number)
+        self._clients_of = cache(lambda node: np.array(self.topology.overlay.clients_of(node)))
         self._offer = compile_for(offer_one, self.state, 0.0, 0, 0)
         self._take = compile_for(take_one, self.state, 0.0, 0.0)
         slots, links, times = np.zeros(_TRAIN, int), np.zeros(_TRAIN, int), np.zeros(_TRAIN)
-        self._columns = slots, links, times
+        self._listens = np.ones(self.topology.link_count, bool)
+        self._columns = slots, links, times, self._listens
         self._slots, self._links, self._times = slots.data, links.data, times.data
         self._offer_train = compile_for(_offer_train, self.state, 0.0, 0, 0, slots)
         self._take_train = compile_for(_take_train, self.state, 0.0, *self._columns)
@@ -92,6 +95,12 @@ class VirtualAir:
             self._run_cells(now)
             self._orders.obey(now, order)
             self._run_cells(now)
+
+    def address_broadcasts(self, parent: int, clients: Iterable[int]) -> None:
+        """Only these get the parent's broadcasts as trains. Every link still carries its copy."""
+        listens = self._listens[self.topology.toward("downlink")]
+        listens[self._clients_of(parent)] = False
+        listens[list(clients)] = True
 
     def send_train(
         self, now: float, source: int, destination: int, datagrams: Sequence[bytes]

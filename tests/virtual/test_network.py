@@ -144,3 +144,13 @@ for transport in ("fountain", "fountain-stop", "broadcast", "arq", "udp", "quic"
     assert len(drain(net, 30)) == 2
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
+
+
+@pytest.mark.parametrize("transport", ["fountain", "broadcast"])
+def test_idle_clients_start_no_modem(transport):
+    net = network(transport, {"loss": 0.1}, clients=200)
+    for message, sampled in enumerate([(3, 7), (7, 9, 11)]):
+        net.send(SERVER, Send(message, [bytes(50_000)], {client: [] for client in sampled}))
+        assert len(drain(net, net.now + 9)) == len(sampled)
+    assert sorted(net.modems) == [SERVER, 3, 7, 9, 11]
+    assert bool(net.counters().client_downlinks[100].air_bytes) == (transport == "broadcast")

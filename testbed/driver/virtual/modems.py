@@ -18,6 +18,7 @@ from testbed.driver.virtual.network import SimulatedNetwork
 from testbed.link.routed import RoutedAir
 from testbed.link.virtual import VirtualAir
 from testbed.transport.base import NEVER, DatagramTransport
+from testbed.transport.broadcast import Broadcast
 from testbed.transport.modem import Modem, details_of
 from testbed.transport.station import Station, backhauls_of, by_backhaul
 
@@ -79,7 +80,12 @@ class ModemNetwork(SimulatedNetwork):
             return
         for backhaul, part in by_backhaul(send, node, self._topology).items():
             key = self._key(node, backhaul)
-            (self.modems.get(key) or self.start(node, backhaul)).send(part, self.now)
+            modem = self.modems.get(key) or self.start(node, backhaul)
+            modem.send(part, self.now)
+            # Its other clients would only throw the stream away, and idle ones must cost nothing.
+            if type(modem.transport) is Broadcast and len(part.own_pieces) > 1:
+                waiting = (each.unconfirmed for each in modem.open_sends.values())
+                self.air.address_broadcasts(node, set().union(*waiting))
             self.serve(key)
 
     def cancel(self, node: int, message: int) -> None:
