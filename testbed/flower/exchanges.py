@@ -88,6 +88,10 @@ class Backend(ABC):
         if options:
             raise InputError("codec: transport flower has no codec. Use transport tcp.")
 
+    def is_behind_an_edge(self, client: int) -> bool:
+        """Then its edge hears it go offline, and may already have its reply."""
+        return False
+
     def round_metrics(self, round: int) -> dict[str, float]:
         return {}
 
@@ -233,7 +237,8 @@ class Exchanges:
         request = Request(client, kind_of(message), envelope, wait, now + wait, stub, content)
         self._queues[client].append(request)
         self.open[message_id] = request
-        heapq.heappush(self._deadlines, (request.deadline - envelope.offline_for, message_id))
+        sooner = 0.0 if self._backend.is_behind_an_edge(client) else envelope.offline_for
+        heapq.heappush(self._deadlines, (request.deadline - sooner, message_id))
         self._open_by_kind[request.kind] += 1
         self.rounds.opened(client, request.kind)
         return request

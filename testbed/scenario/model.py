@@ -189,12 +189,6 @@ class Scenario(Settings):
     def _check_availability(self) -> None:
         if self.uses_stock_flower and self.distinct("availability"):
             raise BadKey("availability", "stock Flower has no place for it. Use transport tcp.")
-        for edge in self.edges:
-            limited = any(self.devices()[client].availability for client in edge.clients)
-            if limited and edge.settings.aggregate is True:
-                cause = "an edge that averages cannot tell that a client is offline."
-                fix = "Write aggregate: store, or remove its clients' availability."
-                raise BadKey(f"groups.{edge.group}.edge", f"{cause} {fix}")
 
     def _check_real_clock(self) -> None:
         if self.clients > MAX_CLIENTS:

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import Any
 
 from flwr.app import RecordDict
 
 from testbed.core.delivery import Delivery
+from testbed.core.errors import InputError
 from testbed.core.events.edges import BACKHAUL_MESSAGES
 from testbed.core.events.learning import AppOrder, MessageDecoded
 from testbed.core.seeds import derive_seed
@@ -101,6 +103,16 @@ class EdgeBackend(LinkBackend):
             self._endpoints[client] = self._new_endpoint(client)
         elif client not in self._edges and client not in self._edge_of:
             super().forget(client)
+
+    def is_behind_an_edge(self, client: int) -> bool:
+        return client in self._edge_of
+
+    def recode(self, client: int, options: Mapping[str, Any]) -> None:
+        if client not in self._edge_of:
+            super().recode(client, options)
+        elif options:
+            cause = f"client {client} sends to an edge, which averages."
+            raise InputError(f"codec: {cause} Write `aggregate: store` under `edge`.")
 
     def _new_endpoint(self, edge: int) -> ServerEndpoint:
         """With a seed of its own, or all edges' stochastic codecs would round alike."""

@@ -1,4 +1,4 @@
-"""The mean of an edge's updates, as in HierFAVG (Liu, Zhang, Song and Letaief, ICC 2020)."""
+"""The mean of an edge's updates, as in HierFAVG (Liu et al., arXiv:1905.06641)."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -1,5 +1,6 @@
 """An edge server: a client's end toward the server, and a server's end toward its clients."""
 
+import math
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -22,6 +23,7 @@ from testbed.flower.edges.mean import CannotAverage, is_update, mean_of, refusal
 from testbed.flower.edges.relay import Relay
 from testbed.flower.exchanges import LONGEST_WAIT, Backend, Exchanges, Request
 from testbed.flower.messages import Envelope, kind_of, node_id_of
+from testbed.flower.presence import Presence
 from testbed.flower.rounds import Rounds
 from testbed.flower.wire import transmit
 from testbed.message.client import ClientEndpoint
@@ -88,6 +90,15 @@ class _EdgeRounds(Rounds):
         return self.turns[client]
 
 
+class _EdgePresence(Presence):
+    """Knows of its clients' availability what the server's requests say."""
+
+    offline_at: dict[int, float]
+
+    def seconds_left(self, client: int) -> float:
+        return max(self.offline_at.get(client, math.inf) - self._rounds.driver.now(), 0.0)
+
+
 class _EdgeExchanges(Exchanges):
     """Leaves it to the server to report a missing reply, and to judge failures."""
 
@@ -126,6 +137,7 @@ class EdgeServer:
         self._backend = LinkBackend(order, self._driver, port)
         self._rounds = _EdgeRounds(self._driver, self._backend.round_metrics)
         self._exchanges = _EdgeExchanges(self._backend, self._rounds, order)
+        self._exchanges.presence = self._presence = _EdgePresence(self._rounds)
         self._jobs: dict[int, _Job] = {}
         self._latest: dict[int, int] = {}
         """The number of each stream's last bundle."""
@@ -207,6 +219,11 @@ class EdgeServer:
         self._rounds.turns = {
             client: (each.turn - 1) * rounds + job.edge_round
             for client, each in job.envelopes.items()
+        }
+        self._presence.offline_at = {
+            client: job.deadline - each.offline_for
+            for client, each in job.envelopes.items()
+            if each.offline_for
         }
         job.requests, job.settled = self._exchanges.send(messages, job.wait), 0
 
