@@ -102,7 +102,7 @@ def _adapt_sampling(grid: LinkGrid) -> None:
     ) -> list[ClientProxy]:
         wanted = max(num_clients, min_num_clients or 0)
         grid.quorum.require(wanted)  # Before they are counted, since it may wait for some.
-        count = min(num_clients, len(self))
+        count = min(num_clients, self.num_available())
         if grid.quorum.selects():
             self.wait_for(wanted)
             proxies = self.clients.values()

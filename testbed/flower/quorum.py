@@ -13,6 +13,7 @@ from testbed.flower.exchanges import Exchanges
 PATIENCE_SECONDS = 5.0
 _POLLS_OF_A_LOOP = 3
 _MOST_POLLS = 100_000  # The virtual clock stands still in a loop that never sleeps.
+_SPIN, _NAP = 1e-3, 0.1  # So where it waits for offline clients, it is made to sleep.
 
 
 class Quorum:
@@ -86,6 +87,14 @@ class Quorum:
         coming = self._rounds.number + (not self._rounds.announced)
         return [each for each in everyone if each not in lost or lost[each].back_in == coming]
 
+    def _more_will_come(self, spins: bool) -> bool:
+        driver = self._rounds.driver
+        with driver.lock:
+            seconds = self._exchanges.presence.await_more()
+            if seconds and spins:
+                driver.wait(driver.now() + min(seconds, _NAP))
+        return seconds is not None
+
     def _is_waiting(self, caller: FrameType) -> bool:
         """Whether one line asks for the nodes again and again, with nothing sent in between."""
         in_flower = caller.f_globals.get("__name__", "").startswith("flwr.")
@@ -94,10 +103,9 @@ class Quorum:
             return False
         file, line, now = caller.f_code.co_filename, caller.f_lineno, self._rounds.driver.now()
         count, since = self._polls.get((file, line), (0, now))
-        with self._rounds.driver.lock:
-            if count >= _POLLS_OF_A_LOOP and self._exchanges.presence.await_more() is not None:
-                self._polls[file, line] = (count, now)  # More will come online.
-                return False
+        if count + 1 >= _POLLS_OF_A_LOOP and self._more_will_come(spins=now - since < _SPIN):
+            self._polls[file, line] = (count, self._rounds.driver.now())
+            return False
         self._polls[file, line] = (count + 1, since)
         if count > (_POLLS_OF_A_LOOP if now - since > PATIENCE_SECONDS else _MOST_POLLS):
             raise RunError(

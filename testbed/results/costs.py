@@ -32,7 +32,7 @@ class Costs:
     def __init__(self, scenario: Scenario, clients: Clients) -> None:
         self._scenario, self._clients = scenario, clients
         self._devices = scenario.devices()
-        self._radios = getattr(scenario.network, "radios", {})
+        self._radios = scenario.network.radios
         self._counted = bool(self._radios) or bool(scenario.distinct("energy"))
         self._joules = self._joules_before = 0.0
         self._asked_in: dict[int, int] = {}
@@ -112,7 +112,7 @@ class Costs:
 
             self._survey = Survey(network.topology, self._radios, network.seed)
         clients = [client for client in clients if client in self._radios]
-        places = self._survey.at(start, clients)[list(_PLACE)].tolist() if clients else []
+        places = self._survey.at(start, clients, rates=False)[list(_PLACE)].tolist() if clients else []
         return {
             client: {
                 name: round(value, 3) if math.isfinite(value) else None
