@@ -112,7 +112,9 @@ class Costs:
 
             self._survey = Survey(network.topology, self._radios, network.seed)
         clients = [client for client in clients if client in self._radios]
-        places = self._survey.at(start, clients, rates=False)[list(_PLACE)].tolist() if clients else []
+        places = (
+            self._survey.at(start, clients, rates=False)[list(_PLACE)].tolist() if clients else []
+        )
         return {
             client: {
                 name: round(value, 3) if math.isfinite(value) else None

@@ -17,6 +17,7 @@ from testbed.scenario.app import ROUNDS_KEY
 from testbed.scenario.coding import PluginOverride
 from testbed.scenario.compute import ComputeField
 from testbed.scenario.edge import Edge
+from testbed.scenario.energy import Energy
 from testbed.scenario.faults import Faults
 from testbed.scenario.node_config import NodeConfig
 
@@ -66,6 +67,8 @@ class Overrides(Settings):
     """Other options for the scenario's noise, or with a name, another noise."""
     availability: Availability | None = None
     """When it is online, in the place of the scenario's; `always` lifts that."""
+    energy: Energy | None = None
+    """Overrides of the scenario's energy figures."""
 
 
 def refuse_shared(dotted_key: str) -> None:

@@ -37,6 +37,7 @@ from testbed.scenario.control import check_control
 from testbed.scenario.device import SECTIONS, Device
 from testbed.scenario.draws import Draw, take_draws, traces_in, with_draws
 from testbed.scenario.edge import EdgeNode, place_edges
+from testbed.scenario.energy import Energy
 from testbed.scenario.groups import Group, Resources, assign
 from testbed.scenario.layers import Layers
 from testbed.scenario.node_config import NodeConfig, paths_in
@@ -94,6 +95,8 @@ class Scenario(Settings):
     """CPU and memory limits for each client; they need the `docker` runtime."""
     availability: Availability | None = None
     """When clients are online: a list of windows, or mean times `on` and `off`."""
+    energy: Energy | None = None
+    """The power that a client draws: a profile's name, or figures."""
     groups: dict[str, Group] = Field(default={})
     """Named groups of clients that differ from the rest."""
     population: PopulationField | None = None

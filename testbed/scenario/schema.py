@@ -19,7 +19,7 @@ Schema = dict[str, Any]
 
 REGISTRIES: tuple[Registry[Any], ...] = (ALL_TRANSPORTS, CODECS, NOISES, SELECTIONS, ALLOCATIONS)
 _TAKE_A_BARE_NAME = ("Compute", "Link", "Profile", "Trace")
-_TAKE_A_BARE_NAME_OR_LIST = ("Availability",)
+_TAKE_A_BARE_NAME_OR_LIST = ("Availability", "Energy")
 
 
 def bundled_options(registry: Registry[Any]) -> dict[str, type[Settings]]:
