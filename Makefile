@@ -1,7 +1,7 @@
 SCENARIO ?= quickstart
 PYTHON ?= python3
 VENV ?= .venv
-BENCHMARKS ?= transports links codec deployment interfaces clock control
+BENCHMARKS ?= transports links codec deployment interfaces clock control edges
 # Another build of torch: make up TORCH=torch, or TORCH="torch --index-url ..."
 TORCH ?=
 

@@ -4,11 +4,12 @@ app: convex
 clock: virtual
 transport: ideal
 clients: 50
-rounds: 40
-config: {partition: sorted, fraction-train: 1.0, contraction: 1.0}
+rounds: 10
+config: {partition: sorted, fraction-train: 1.0, contraction: 300, round-offset: 1000}  # a steady learning rate
 compute: 20ms
 link: {rate: 10Mbit, delay: 5ms}
-target: {metric: server.accuracy, value: 80%}
+energy: {profile: wifi, compute: 2W}
+target: {metric: server.gap, value: 0.15}  # the training loss above its minimum
 groups:
   a:
     clients: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
@@ -20,8 +21,10 @@ groups:
   e: {clients: [40, 41, 42, 43, 44, 45, 46, 47, 48, 49], cell: *cell, edge: *edge}
 sweep:
   vary:
-    groups.*.edge.rounds: [1, 2, 4, 8]
+    config.partition: [iid, sorted]
   cases:
-    iid: {config.partition: iid}
-    skewed: {}
+    1 edge round: {}
+    2 edge rounds: {groups.*.edge.rounds: 2, rounds: 6}
+    4 edge rounds: {groups.*.edge.rounds: 4, rounds: 4}
+    8 edge rounds: {groups.*.edge.rounds: 8, rounds: 4}
   repeats: 3

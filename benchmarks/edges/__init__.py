@@ -1,0 +1,1 @@
+"""Hierarchical FL: what edge servers save."""
