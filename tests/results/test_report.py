@@ -89,7 +89,8 @@ def test_the_top_has_the_changed_settings_and_the_last_table_all(sweep, tmp_path
     run = run_of(tmp_path, run_events(2, [1.0]), link={"rate": "100Mbit"}, **changes)
     settings = run_page.compose(run, None).settings
     assert settings.keys() == {"app", "config", "rounds", "codec"}
-    assert (settings["config"], settings["codec"]) == ("bytes 5", "nnc (ratio 0.01)")
+    assert settings["config"] == "bytes 5"
+    assert settings["codec"] == "nnc (ratio 0.01, uplink had no effect, downlink had no effect)"
 
 
 def test_a_shares_interval_stays_between_none_and_all(tmp_path):
