@@ -35,6 +35,7 @@ _OTHER_NUMBERS = (
     "paused_seconds",
     "gnb_air_bytes",
     "ue_air_bytes",
+    "energy_joules",
 )
 
 

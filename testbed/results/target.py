@@ -1,5 +1,6 @@
 """When a run first reached its target, and what it had spent by then."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -28,7 +29,7 @@ def spent_until(rounds: Iterable[Row], target: Target) -> Spent | None:
     seconds = offered = sent = 0.0
     joules = None
     for row in rounds:
-        if row.get("energy_joules") is not None:
+        if row.get("energy_joules") is not None and not math.isnan(row["energy_joules"]):
             joules = round((joules or 0.0) + row["energy_joules"], 9)
         seconds += row["seconds"]
         offered += row["gnb_bytes"] + row["ue_bytes"]

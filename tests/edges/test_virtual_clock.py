@@ -53,11 +53,12 @@ def test_an_app_that_pulls_gets_a_reply_to_each_message_and_each_clients_arrays(
     assert len(run.rows("backhaul")) == 3 * 2 * 2 * 2  # Rounds, edges, kinds and directions.
 
 
-def test_a_straggler_costs_only_its_own_update(tmp_path):
+def test_a_straggler_or_a_client_that_goes_offline_costs_only_its_own_update(tmp_path):
     groups = {
         "north": {"clients": NORTH, "edge": {"rounds": 2}},
         "south": {"clients": SOUTH, "edge": {"timeout": "5s"}},
     }
+    groups["south"]["availability"] = [["0s", "1.5s"]]
     (tmp_path / "slow.csv").write_text("compute\n1s\n1s\n1h\n1s\n6s\n1s\n1s\n")
     run = run_edges(tmp_path, groups=groups, population="slow.csv", round_timeout="20s")
     assert_close(model_of(run), hier_favg([[([0, 3, 5], 2), ([1], 1), ([6], 1)]] * 3))
