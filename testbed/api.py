@@ -26,7 +26,7 @@ from testbed.scenario import Draft, read
 
 Source = str | Path | Mapping[str, Any]
 Results = str | Path | pd.DataFrame
-Table = Literal["rounds", "transfers", "clients", "population", "backhaul", "edges"]
+Table = Literal["rounds", "transfers", "clients", "population", "tracks", "backhaul", "edges"]
 
 _TEXT_COLUMNS = dict.fromkeys(("case", "folder", "group", "model_sha256"), str)
 

@@ -25,6 +25,7 @@ _FILES = (
     "transfers.csv",
     "clients.csv",
     "population.csv",
+    "tracks.csv",
     "backhaul.csv",
     "edges.csv",
     "details.json",

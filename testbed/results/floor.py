@@ -68,10 +68,10 @@ class Floors:
         for parent in branches.keys() - {SERVER}:
             if self._kinds[parent] is True:  # Its clients work between its download and its upload.
                 branches[parent] += node_seconds[parent]
+        longest = max([0.0, *branches.values(), *backhaul_seconds.values()])
         return {
-            "floor_seconds": microseconds(
-                max([0.0, *branches.values(), *backhaul_seconds.values()])
-            ),
+            # A radio's rate changes with time.
+            "floor_seconds": None if self._network.radios else microseconds(longest),
             "floor_gnb_packets": round(packets["downlink"], 1),
             "floor_ue_packets": round(packets["uplink"], 1),
         }

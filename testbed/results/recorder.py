@@ -51,6 +51,7 @@ from testbed.results.records import Records
 from testbed.results.spill_store import SpillStore
 from testbed.results.target import spent_until
 from testbed.results.traces import summarize_traces
+from testbed.results.tracks import write_tracks
 from testbed.results.transfers import microseconds
 from testbed.scenario import Scenario
 from testbed.scenario.defaults import changed_keys
@@ -291,6 +292,9 @@ class Recorder:
         self._details |= self._records.details() | self._participation.details()
         if self._rounds_finished:
             self._notices += self._records.notices() + self._costs.notices()
+        if self._rounds_finished and self._scenario.network.radios:
+            seconds = max(row["start"] + row["seconds"] for row in self._rounds)
+            self._notices += write_tracks(self._scenario, self._folder, seconds)
         write_json(self._folder / "details.json", self._details)
         self._write_summary(ended, final=True)
         for store in self._stores:
