@@ -1,10 +1,11 @@
 # A CNN over a noisy channel. As a sweep, it crosses power schedules with data and participation.
 app: digits
+clock: virtual
+transport: ideal
 clients: 5
-rounds: 12
+rounds: 60
 compute: 1s
 config: {local-epochs: 0.3, weight-decay: 0.03, final-learning-rate-share: 0.2}
-link: {rate: 500Mbit}
 noise: {name: awgn, snr: 10dB, power: quadratic}
 sweep:
   vary:

@@ -23,6 +23,13 @@ def selection(folder: Path) -> Iterator[Result]:
     yield _speed_up(runs, "oort", "random")
     for case, rows in runs.groupby("case", sort=False):
         yield Result(f"{case}: Jain's index", with_interval(rows["participation.fairness"], 2))
+    yield Result("With IID data, and a loss within 0.02 of the optimum as the target", "")
+    goal = {"metric": "server.gap", "value": 0.02, "direction": "minimize"}
+    cases = {"random": {"selection": "random"}, "fedcs": {}}
+    changes = {"config.partition": "iid", "target": goal, "sweep.cases": cases}
+    runs = _sweep("selection", folder.with_name("selection-iid"), set=changes)
+    yield from _times(runs)
+    yield _speed_up(runs, "fedcs", "random", 1.4)
 
 
 def allocation(folder: Path) -> Iterator[Result]:
@@ -145,8 +152,10 @@ def _times(runs: pd.DataFrame) -> Iterator[Result]:
 
 
 def _speed_up(runs: pd.DataFrame, case: str, baseline: str, target: float | None = None) -> Result:
-    """The mean of each seed's own ratio."""
+    """The mean of each seed's own ratio. A seed that never reaches the target is a miss."""
     seconds = _seconds(runs)
     ratios = seconds[baseline] / seconds[case]
     verdict = (f"at least {target}", ratios.mean(skipna=False) >= target) if target else ()
-    return Result(f"{case}: times sooner than {baseline}", with_interval(ratios, 2), *verdict)
+    reached = f" ({ratios.count()} seeds)" if ratios.hasnans else ""
+    measured = with_interval(ratios.dropna(), 2) + reached
+    return Result(f"{case}: times sooner than {baseline}", measured, *verdict)

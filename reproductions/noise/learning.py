@@ -8,7 +8,7 @@ import pandas as pd
 
 from benchmarks.table import Result, with_interval
 from reproductions.noise.study import Study, curves, late_means
-from testbed.results.charts import Axis, Chart
+from testbed.results.charts import Axis, Chart, mean_point
 from testbed.results.drawing import save
 
 GAP, ACCURACY = "server.gap", "server.accuracy"
@@ -44,8 +44,12 @@ def _digits(rounds: pd.DataFrame, figures: Path) -> Iterator[Result]:
         setting = f"{partition}-{'full' if share == 1 else 'partial'}"
         x, y = Axis("Round", whole=True), Axis("Accuracy", percent=True)
         save(Chart(f"digits-{setting}", x, y, curves(rows, ACCURACY)), figures)
-        for case, final in late_means(rows, ACCURACY, last=1).groupby("case", sort=False):
-            yield Result(f"{setting}, {case}: accuracy (%)", with_interval(100 * final, 1))
+        finals = 100 * late_means(rows, ACCURACY, last=5)
+        for case, final in finals.groupby("case", sort=False):
+            yield Result(f"{setting}, {case}: accuracy (%)", with_interval(final, 1))
+        gain = finals["quadratic"] - finals["equal"]  # Of each seed.
+        apart = mean_point(0, gain).low > 0
+        yield Result(f"{setting}: quadratic less equal", with_interval(gain, 1), "above 0", apart)
 
 
 def _weighting(rounds: pd.DataFrame, figures: Path) -> Iterator[Result]:

@@ -19,9 +19,7 @@ def control_order(scenario: "Scenario") -> dict[str, Any]:
         "selection": scenario.selection.written(),
         "allocation": scenario.allocation.written(),
         "cells": list(network.cells),
-        "radios": {
-            client: radio.written() for client, radio in getattr(network, "radios", {}).items()
-        },
+        "radios": {client: radio.written() for client, radio in network.radios.items()},
         "symbol_rate": _symbol_rate(scenario),
         "unable": _why_no_shares(scenario),
     }
@@ -41,7 +39,7 @@ def check_control(scenario: "Scenario") -> None:
         raise BadKey("selection", f"{cause} Add a radio, or give the clients different links.")
     if allocation.plugin is Equal:
         return
-    if not (scenario.network.cells or getattr(scenario.network, "radios", {})):
+    if not (scenario.network.cells or scenario.network.radios):
         cause = f"{allocation.name} has nothing to divide, as each client has a link of its own."
         raise BadKey("allocation", f"{cause} Add a radio or a cell.")
     if cause := _why_no_shares(scenario):
@@ -89,28 +87,20 @@ def _check_over_the_air(scenario: "Scenario") -> None:
 
 def _symbol_rate(scenario: "Scenario") -> float:
     noise = scenario.noise.towards("uplink")
-    radio = getattr(scenario.network, "radios", {}).get(0)
+    radio = scenario.network.radios.get(0)
     return (noise and noise.symbol_rate) or (radio and radio.bandwidth) or 1e6
 
 
 def _channels_differ(scenario: "Scenario") -> bool:
     first, *others = scenario.distinct("link")
     ways = first.uplink, first.downlink
-    varies = any(phase.trace or phase.burst for way in ways for phase in way.phases())
-    return (
-        bool(getattr(scenario.network, "radios", {}))
-        or varies
-        or any(link != first for link in others)
-    )
+    varies = any(phase.trace for way in ways for phase in way.phases())
+    return bool(scenario.network.radios) or varies or any(link != first for link in others)
 
 
 def _why_no_shares(scenario: "Scenario") -> str:
     in_containers = scenario.runtime == "docker" or scenario.limits_resources
-    may_be_netem = (
-        scenario.emulator == "auto"
-        and in_containers
-        and not getattr(scenario.network, "radios", {})
-    )
+    may_be_netem = scenario.emulator == "auto" and in_containers and not scenario.network.radios
     if scenario.clock == "real" and (scenario.emulator == "netem" or may_be_netem):
         return "netem cannot divide a cell. Write emulator: userspace."
     return ""
