@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
+import flwr.common
 import msgspec
 from flwr.app import ConfigRecord, Context, Error, Message, Metadata, RecordDict
-from flwr.common import now
 
 from testbed.core.events.learning import AppOrder
 from testbed.core.nodes import SERVER
@@ -85,7 +85,7 @@ def request_from(content: RecordDict, envelope: Envelope, client: int, ttl: floa
         dst_node_id=node_id_of(client),
         reply_to_message_id="",
         group_id=envelope.group_id,
-        created_at=now().timestamp(),
+        created_at=flwr.common.now().timestamp(),
         ttl=ttl,
         message_type=envelope.message_type,
     )
@@ -102,7 +102,7 @@ def no_such_message(message_id: str) -> Message:
         dst_node_id=server,
         reply_to_message_id=message_id,
         group_id="",
-        created_at=now().timestamp(),
+        created_at=flwr.common.now().timestamp(),
         ttl=0,
         message_type="system",
     )

@@ -35,6 +35,7 @@ _HOMES = {
     "secaggplus_constants": ("common.secure_aggregation",),
     "recorddict_compat": ("compat.common", "common"),
     "GridClientProxy": ("server.compat.grid_client_proxy",),
+    "now": ("common",),
     "sample_nodes": ("serverapp.strategy.strategy_utils",),
     "fit_clients": ("server.server",),
     "evaluate_clients": ("server.server",),

@@ -7,6 +7,7 @@ import sys
 import sysconfig
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from types import FrameType
@@ -27,6 +28,9 @@ _INSTALLED = (*site.getsitepackages(), site.getusersitepackages())
 class Clock(Protocol):
     def read(self, caller: FrameType) -> float: ...
 
+    def present(self, reading: float) -> float:
+        """As the app gets it."""
+
     def sleep(self, seconds: float, caller: FrameType) -> None: ...
 
 
@@ -43,6 +47,13 @@ def install(app_folder: str) -> None:
         for suffix, reading in {"": _seconds(origin), "_ns": _nanoseconds(origin)}.items():
             setattr(time, name + suffix, _Replacement(getattr(time, name + suffix), reading))
     os.register_at_fork(after_in_child=lambda: globals().update(clock=None))
+
+
+def stamp_messages(now: Callable[[], float]) -> None:
+    """So that a message's `created_at` can be set against `time.time`."""
+    from testbed.flower import private
+
+    private.replace("now", lambda: datetime.fromtimestamp(EPOCH + now(), UTC))
 
 
 @cache
@@ -111,8 +122,8 @@ def _sleep(clock: Clock, caller: FrameType, seconds: float) -> None:
 
 
 def _seconds(origin: int) -> Callable[[Clock, FrameType], float]:
-    return lambda clock, caller: origin + round(clock.read(caller) * _TICKS) / _TICKS
+    return lambda clock, caller: clock.present(origin + round(clock.read(caller) * _TICKS) / _TICKS)
 
 
-def _nanoseconds(origin: int) -> Callable[[Clock, FrameType], int]:
-    return lambda clock, caller: origin * 10**9 + round(clock.read(caller) * 1e9)
+def _nanoseconds(origin: int) -> Callable[[Clock, FrameType], float]:
+    return lambda clock, caller: clock.present(origin * 10**9 + round(clock.read(caller) * 1e9))

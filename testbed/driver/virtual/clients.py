@@ -23,7 +23,7 @@ from testbed.core.events.learning import ClientWorked, MessageDecoded, MessageSe
 from testbed.core.events.transport import SendEnded
 from testbed.core.nodes import Direction
 from testbed.driver.virtual.analog import AnalogUplink
-from testbed.driver.virtual.jobs import Job, Result, WorkerFailed, dumps
+from testbed.driver.virtual.jobs import Job, Result, WorkerFailed, dumps, shippable
 from testbed.driver.virtual.pool import WorkerDied, WorkerPool
 from testbed.driver.virtual.simulation import Simulation
 from testbed.driver.virtual.state_store import StateStore, Stored
@@ -72,9 +72,9 @@ class Clients:
         if any(each.coding("uplink").deadline for each in scenario.messages.each()):
             self._predictable = False  # The reply depends on what is measured until then.
         self._timely: dict[str, bool] = {}
-        """For each kind of request, whether its latest call had to wait for the request."""
+        """For each kind of request, whether a call has had to wait for its request."""
         self._held_back: dict[str, dict[_Call, None]] = {}
-        """The calls that would run ahead, but for that."""
+        """The calls that would run ahead, had a first of their kind shown that they may."""
         self._noticed: set[str] = set()
         simulation.nodes |= dict.fromkeys(range(scenario.clients), self)
         simulation.listeners[Send].append(self._see)
@@ -129,9 +129,9 @@ class Clients:
         delivery = Delivery(send.message, sender, send.shared, send.own[node], deadline=ttl)
         call = client.expected[send.message] = _Call(request, delivery)
         if self._predictable and not client.calls:
-            if self._timely.get(request.kind, True):
+            if request.kind not in self._timely:
                 self._held_back.setdefault(request.kind, {})[call] = None
-            else:
+            elif not self._timely[request.kind]:
                 self._submit(client, call, None)
 
     def _give_up(self, ended: SendEnded) -> None:
@@ -153,12 +153,13 @@ class Clients:
         def job() -> bytes:
             shipped = replace(
                 delivery,
-                shared=pickle.PickleBuffer(delivery.shared),  # type: ignore[arg-type]
+                shared=shippable(delivery.shared),
                 own=bytes(delivery.own),
                 deadline=delivery.deadline - (start or 0.0),
             )
             stored = state.read() if state else b""
-            return dumps(Job(request.client, request.kind, shipped, start, decoding, stored))
+            at, ahead = start or request.at, start is None
+            return dumps(Job(request.client, request.kind, shipped, at, ahead, decoding, stored))
 
         call.future, call.ahead = self._pool.submit(job), start is None
 
@@ -196,9 +197,10 @@ class Clients:
         self._simulation.at(end, partial(self._end, client, call, result))
 
     def _learn(self, kind: str, timely: bool) -> None:
-        self._timely[kind] = timely
-        for call in () if timely else self._held_back.pop(kind, ()):
-            self._submit(self._clients[call.request.client], call, None)
+        self._timely[kind] = timely or self._timely.get(kind, False)
+        for call in self._held_back.pop(kind, ()):
+            if not timely:
+                self._submit(self._clients[call.request.client], call, None)
 
     def _settle(self, call: _Call, result: Result, deadline: float) -> float:
         """Gives the result's events their times, and returns when the client is free again."""

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from testbed.core.delivery import Delivery, Send
+from testbed.core.delivery import Buffer, Delivery, Send
 from testbed.core.events import Event
 from testbed.core.events.learning import AppOrder
 from testbed.core.events.run import Failed
@@ -57,8 +58,9 @@ class Job:
     client: int
     kind: str
     delivery: Delivery
-    start: float | None
-    """When that is. None while the request is still on its way."""
+    start: float
+    """When that is. While the request is on its way, when it was sent."""
+    ahead: bool
     decoding: float | None
     """The seconds that `compute` gives it. None: all work takes its CPU time."""
     state: bytes = b""
@@ -77,9 +79,17 @@ class Result:
     """The ClientApp was interrupted at the deadline."""
     stuck: bool = False
     timely: bool = False
-    """The call read the clock or wrote a file, so it must not run before its request has come."""
+    """The call used the time of day or wrote a file, so it must wait for its request."""
     failure: Failed | None = None
 
 
 def dumps(value: object) -> bytes:
     return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+
+
+def shippable(buffer: Buffer) -> Any:
+    """Pickles as bytes, with no copy beforehand.
+
+    Through an array, as CPython before 3.12.7 crashes on collecting a memoryview that is exported.
+    """
+    return pickle.PickleBuffer(np.frombuffer(buffer, np.uint8))

@@ -73,7 +73,8 @@ class LocalWorker:
             self.kill()
             status = self._process.wait()
             how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            raise WorkerDied(f"its worker ended ({how})") from None
+            hint = ", as when memory runs out" if status == -signal.SIGKILL else ""
+            raise WorkerDied(f"its worker ended ({how}{hint})") from None
 
     def kill(self) -> None:
         with self._killing:

@@ -48,6 +48,7 @@ class VirtualServer:
         self._moved_on()
         self._idle_waits, self._idle_since = 0, 0.0
         simulation.nodes[SERVER] = self
+        app_time.stamp_messages(lambda: self._at)
         add_hooks(LinkGrid, pull_messages=self._pull)
         self._backend = open_backend(order, self, self)
         self.server = Server(order, self, self._backend)
@@ -120,6 +121,9 @@ class VirtualServer:
         if step := self._spin.step():
             self._pass(step, caller, wakeable=False)
         return self.now()
+
+    def present(self, reading: float) -> float:
+        return reading
 
     def sleep(self, seconds: float, caller: FrameType) -> None:
         self._pass(seconds, caller, wakeable=False)

@@ -5,12 +5,15 @@ import threading
 import time
 from collections.abc import Callable, Container
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import wraps
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from testbed.driver.virtual.app_time import is_apps, is_standard
 
+_OURS = ("testbed.driver.", "testbed.flower.")
 _IDLE_SECONDS = 0.02
 _IDLE = 0.5  # Of a core. Looking at the threads needs less.
 
@@ -31,28 +34,33 @@ class AppThreads:
     def at_work(self, waiting: Container[threading.Thread]) -> threading.Thread | None:
         """One that is neither the caller, nor `waiting`, nor blocked."""
         me = threading.current_thread()
-        others = [each for each in self._threads if each is not me and each not in waiting]
-        frames = sys._current_frames() if others else {}
-        for thread in others:
-            if not thread.is_alive():
-                self.ignore(thread)
-                return thread  # Its end may have woken another.
-            if (frame := frames.get(thread.ident or 0)) is None or not self._rests_at(
-                thread, frame
-            ):
-                return thread
+        for _ in range(2):  # One may start or wake another that has been looked at.
+            others = [each for each in self._threads if each is not me and each not in waiting]
+            if not others:
+                break
+            alive, frames = set(threading.enumerate()), frames_of_others()
+            for thread in others:
+                if thread.ident and thread not in alive:
+                    self.ignore(thread)
+                    return thread
+                if thread.ident not in frames or not self._rests_at(thread, frames[thread.ident]):
+                    return thread
         return None
 
     def ignore(self, thread: threading.Thread) -> None:
-        self._threads = [each for each in self._threads if each is not thread]
+        with suppress(ValueError):
+            self._threads.remove(thread)
         self._rests.pop(thread, None)
 
     def frames(self) -> list[FrameType]:
-        """Where each thread is, the main one first."""
-        frames = sys._current_frames()
+        """Where each other thread is, the main one first."""
+        frames = frames_of_others()
         return [frames[each.ident] for each in self._threads if each.ident in frames]
 
     def _rests_at(self, thread: threading.Thread, frame: FrameType) -> bool:
+        if _is_runnable(thread) or frame.f_globals.get("__name__", "").startswith(_OURS):
+            self._rests.pop(thread, None)
+            return False
         if (blocked := is_blocked(frame)) is not None:
             return blocked
         # Elsewhere, as at a lock, it shows only in that nothing moves.
@@ -73,15 +81,30 @@ class AppThreads:
             caller, is_thread = sys._getframe(1), isinstance(owner, threading.Thread)
             if not _acts_for_the_app(caller, is_thread and owner.daemon):
                 return method(owner, *args, **kwargs)
-            result = method(owner, *args, **kwargs)
             if is_thread:
-                self._threads = [*self._threads, owner]
+                self._threads.append(owner)
+            result = method(owner, *args, **kwargs)
             # An executor starts its threads with a lock held that all executors share.
-            if not caller.f_globals["__name__"].startswith("concurrent."):
+            if not (is_thread and caller.f_globals["__name__"].startswith("concurrent.")):
                 self._settle()
             return result
 
         return watched
+
+
+def frames_of_others() -> dict[int | None, FrameType]:
+    """The caller's own frame would make a cycle, which keeps all the others' locals alive."""
+    return {
+        ident: at for ident, at in sys._current_frames().items() if ident != threading.get_ident()
+    }
+
+
+def _is_runnable(thread: threading.Thread) -> bool:
+    """On a busy machine, one that seems to rest may wait for a CPU. Only Linux tells."""
+    with suppress(OSError):
+        status = Path(f"/proc/self/task/{thread.native_id}/stat").read_bytes()
+        return status.rpartition(b")")[2].startswith((b" R", b" D"))
+    return False
 
 
 def _acts_for_the_app(frame: FrameType | None, daemon: bool) -> bool:
@@ -101,7 +124,7 @@ def is_blocked(frame: FrameType) -> bool | None:
         own = frame.f_locals
         return "gotit" in own and own["waiter"] in own["self"]._waiters
     if module == "threading" and names in ("Thread._wait_for_tstate_lock", "Thread.join"):
-        return frame.f_locals["self"].ident in sys._current_frames()
+        return frame.f_locals["self"] in threading.enumerate()
     if (module, names) == ("concurrent.futures.thread", "_worker"):
         own = frame.f_locals
         return "work_item" not in own and own["work_queue"].empty()

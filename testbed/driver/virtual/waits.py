@@ -1,14 +1,13 @@
 """The waits of the ServerApp's threads. One of them moves the clock, and ends them one by one."""
 
 import math
-import sys
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from testbed.driver.virtual.app_time import place_of
-from testbed.driver.virtual.threads import AppThreads
+from testbed.driver.virtual.threads import AppThreads, frames_of_others
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 5e-5, 5e-3
 _PATIENCE_SECONDS = 60
@@ -101,7 +100,7 @@ class Waits:
 
     def _go_on_without(self, thread: threading.Thread) -> None:
         self.threads.ignore(thread)
-        if frame := sys._current_frames().get(thread.ident or 0):
+        if frame := frames_of_others().get(thread.ident):
             self._notice(
                 f"A thread of the ServerApp has not paused for {_PATIENCE_SECONDS} s "
                 f"({place_of(frame)}). Virtual time went on without it, so the run may not repeat."

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from types import FrameType
 from typing import Any
 
@@ -21,7 +21,8 @@ from testbed.core.delivery import Send
 from testbed.core.events import Event
 from testbed.core.events.learning import ClientBusy, Notice
 from testbed.driver.virtual import app_time
-from testbed.driver.virtual.jobs import HUNG, Job, Orders, Result, dumps
+from testbed.driver.virtual.early_reading import EarlyReading
+from testbed.driver.virtual.jobs import HUNG, Job, Orders, Result, dumps, shippable
 from testbed.driver.virtual.standstill import Standstill
 from testbed.flower.driver import Overdue
 from testbed.flower.preload import preload
@@ -53,6 +54,7 @@ def start(argument: bytes) -> Callable[[bytes], bytes]:
 
         once_imported("torch", driver.watch_torch)
         responder = Responder(orders.order(0), driver)
+        app_time.stamp_messages(driver.stamp)
         gc.freeze()
         gc.enable()
     except Exception as error:
@@ -101,6 +103,7 @@ class _WorkerDriver:
     def begin(self, job: Job) -> Result:
         self._job, self.result = job, Result()
         self._measures, self._passed = job.decoding is None, job.decoding or 0.0
+        self._reveal, self._has_read_early = partial(self._refuse_early_call, job), False
         self._cpu_at_start = time.process_time()
         return self.result
 
@@ -122,8 +125,8 @@ class _WorkerDriver:
 
     def send(self, send: Send) -> None:
         own = {recipient: [bytes(piece)] for recipient, piece in send.own.items()}
-        shared = [pickle.PickleBuffer(send.shared)]
-        self.result.send = replace(send, shared_pieces=shared, own_pieces=own)  # type: ignore[arg-type]
+        shared = [shippable(send.shared)]
+        self.result.send = replace(send, shared_pieces=shared, own_pieces=own)
 
     def cancel(self, message: int) -> None:
         self.result.cancelled.append(message)
@@ -145,6 +148,9 @@ class _WorkerDriver:
             app_time.clock, self._in_call = self, True
             signal.setitimer(signal.ITIMER_REAL, allowed, _CHECK_SECONDS)
             yield
+        except Exception:
+            self.result.timely |= self._has_read_early  # Compiled code may have refused a reading.
+            raise
         finally:
             app_time.clock, self._in_call = None, False
             signal.setitimer(signal.ITIMER_REAL, 0)
@@ -153,21 +159,29 @@ class _WorkerDriver:
         self._longest[kind] = max(self._longest.get(kind, 0.0), seconds)
 
     def read(self, caller: FrameType) -> float:
-        start = self._start()
         if not self._measures and (step := self._spin.step()):
             self.sleep(step, caller)
-        return start + self.now()
+        return self.stamp()
+
+    def stamp(self) -> float:
+        return self._job.start + self.now()
+
+    def present(self, reading: float) -> Any:
+        if not self._job.ahead:
+            return reading
+        self._has_read_early = True
+        return EarlyReading(reading, self._reveal)
 
     def sleep(self, seconds: float, caller: FrameType) -> None:
         self.hold(min(self.now() + seconds, self._deadline))
         if self.now() >= self._deadline - 1e-9:
             self._interrupt(caller)
 
-    def _start(self) -> float:
-        self.result.timely = True
-        if self._job.start is None:
-            raise _TooEarly
-        return self._job.start
+    def _refuse_early_call(self, job: Job) -> None:
+        if job is self._job:
+            self.result.timely = True
+            if job.ahead:
+                raise _TooEarly
 
     def watch_torch(self) -> None:
         """It writes its files past Python's `open`."""
@@ -177,7 +191,7 @@ class _WorkerDriver:
         @wraps(save)
         def watched(obj: object, f: object, *args: Any, **kwargs: Any) -> Any:
             if self._in_call and isinstance(f, str | os.PathLike):
-                self._start()
+                self._reveal()
             return save(obj, f, *args, **kwargs)
 
         torch.save = watched
@@ -187,7 +201,7 @@ class _WorkerDriver:
         if event == "open" and self._in_call and arguments[2] & (os.O_WRONLY | os.O_RDWR):
             file = arguments[0]
             if not (isinstance(file, int) or any(part in str(file) for part in _NOBODYS_RESULTS)):
-                self._start()
+                self._reveal()
 
     def _check(self, _: int, frame: FrameType | None) -> None:
         """Once the call has taken longer in real time than its request allows."""
