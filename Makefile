@@ -43,6 +43,7 @@ reproduce-nncodec: peers
 # Only their compiled cores are called, so their own dependencies stay out.
 peers: install
 	$(PIP) --no-deps --requirement benchmarks/peers.txt
+	$(PIP) --no-deps --no-build-isolation srrcomp==0.1.3  # Its build imports torch.
 
 torch: $(VENV)/.torch
 install: $(VENV)/.installed

@@ -1,1 +1,1 @@
-"""The compressor beside NNCodec: bytes, speed, its tools one by one, and closed loops."""
+"""The compressor beside its rivals: bytes, speed, its tools one by one, and closed loops."""

@@ -1,15 +1,18 @@
-"""The codec beside NNCodec."""
+"""The codec beside its rivals. The longest jobs are in `python -m benchmarks.codec.jobs`."""
 
-from benchmarks.codec import loops, sampling, size, speed, tools
+from benchmarks.codec import authors, jobs, sampling, size, speed, tools
 from benchmarks.command import run_parts
 
 PARTS = [
     size.size,
     speed.speed,
+    speed.small,
+    speed.threads,
     speed.footprint,
     tools.tools,
-    loops.digits,
-    loops.cifar,
+    authors.authors,
+    jobs.digits,
+    jobs.cifar,
     sampling.sampling,
 ]
 

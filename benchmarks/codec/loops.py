@@ -1,8 +1,14 @@
-"""Closed loops: whole runs with a codec both ways, and the bytes that one accuracy takes."""
+"""Closed loops: whole runs with a codec both ways, and the bytes that one accuracy takes.
+
+Each codec has a ladder of settings. It is climbed from a first guess until two rungs lie on either
+side of the wanted accuracy, so no codec depends on that guess.
+"""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,103 +19,121 @@ import pandas as pd
 import testbed
 from benchmarks.table import Result, show
 
-PEER = f"{Path(__file__).with_name('peer.py')}:NNCodec"
-LEVELS = (-1, -2)
-"""Points of accuracy against the uncompressed run. The targets are for the first."""
+LEVEL = -1
+"""Points of accuracy against the uncompressed run."""
+_BEATEN = 1.5  # A rival that misses the level with so many times the best rival's bytes is left.
+_VIRTUAL = {"clock": "virtual", "transport": "ideal", "compute": "1s", "round_timeout": "1h"}
+
+
+@dataclass(frozen=True)
+class Ladder:
+    rungs: Mapping[float, dict[str, Any]]
+    """A scenario's `codec` for each value of one option, from fine to coarse."""
+    first: float
+    one_worker: bool = False
+
+    def starting_at(self, first: float) -> "Ladder":
+        return replace(self, first=first)
 
 
 @dataclass(frozen=True)
 class Loop:
+    name: str
     scenario: dict[str, Any]
-    seeds: int
-    ladders: dict[str, list[dict[str, Any]]]
-    """For each codec, settings from fine to coarse."""
-
-    def cases(self) -> dict[str, dict[str, Any]]:
-        cases: dict[str, dict[str, Any]] = {"none": {"codec": "none"}}
-        for codec, ladder in self.ladders.items():
-            for options in ladder:
-                label = " ".join([codec, *(f"{key}={value}" for key, value in options.items())])
-                cases[label] = {"codec": {"name": PEER if codec == "nncodec" else codec, **options}}
-        return cases
+    ladders: Mapping[str, Ladder]
+    """That of `nnc`, and then the rivals', the likeliest first."""
+    seeds: int = 5
 
 
-def _rungs(option: str, *values: float) -> list[dict[str, Any]]:
-    return [{option: value} for value in values]
+def compare(loop: Loop, folder: Path) -> Iterator[Result]:
+    """Finished runs in the folder are kept, so it can be stopped and called again."""
+    plain = _scores(loop, "none", folder / "none")
+
+    def measure(case: str, codec: Any, one_worker: bool = False) -> pd.DataFrame:
+        with _on_one_core(one_worker):
+            scores = _scores(loop, codec, folder / case.replace(" ", "_"))
+        change = scores - plain
+        scores = scores.assign(case=case, change=change["accuracy"], loss_change=change["loss"])
+        return scores.reset_index()
+
+    runs, needs = measure("none", "none"), dict[str, float]()
+    for name, ladder in loop.ladders.items():
+        best = min((share for rival, share in needs.items() if rival != "nnc"), default=math.inf)
+        rungs = pd.concat(climb(name, ladder, _BEATEN * best, measure))
+        runs = pd.concat([runs, rungs])
+        needs[name], measured = _needed(name, rungs)
+        yield Result(f"{loop.name}: % of the bytes for {LEVEL} point, {name}", measured)
+
+    rival = min(list(needs)[1:], key=needs.__getitem__)
+    ratio = needs["nnc"] / needs[rival] if math.isfinite(needs[rival]) else math.nan
+    _, error = jackknife(
+        lambda r: share_to_reach("nnc", LEVEL, r) / share_to_reach(rival, LEVEL, r), runs
+    )
+    (folder / "ratio").write_text(repr(float(ratio)))
+    label = f"{loop.name}: nnc over the best rival, {rival}; {loop.seeds} seeds"
+    yield Result(label, _written(ratio, error), "< 0.8", ratio < 0.8)
+
+    table = summarise(pd.concat([runs, measure("defaults", "nnc")]))
+    show(loop.name, table, folder)
+    change, error, share = table.loc["defaults", ["change", "change_error", "share"]]
+    measured = f"{change:+.1f} ± {error:.1f} at {share:.2%}"
+    yield Result(f"{loop.name}: points with the defaults", measured, ">= -1", change >= LEVEL)
 
 
-_COMMON = {"clients": 4, "rounds": 8, "transport": "tcp", "round_timeout": "1h"}
-LOOPS = {
-    "digits": Loop(
-        {"app": "digits", **_COMMON},
-        seeds=5,
-        ladders={
-            "nnc": [{}, *_rungs("ratio", 0.006, 0.003)],
-            "nncodec": _rungs("qp", -19, -16, -12),
-            "stc": _rungs("keep", 0.06, 0.03, 0.01),
-            "fedzip": _rungs("keep", 0.06, 0.03, 0.01),
-        },
-    ),
-    "cifar": Loop(
-        {
-            "app": "cifar",
-            "config": {"image-size": 16, "train-images": 4000, "device": "cpu"},
-            **_COMMON,
-        },
-        seeds=3,
-        ladders={
-            "nnc": [{}, *_rungs("ratio", 0.009)],
-            "nncodec": _rungs("qp", -36, -32),
-            "stc": _rungs("keep", 0.2),
-            "fedzip": _rungs("keep", 0.5),
-        },
-    ),
-}
+def climb(
+    name: str, ladder: Ladder, most_share: float, measure: Callable[..., pd.DataFrame]
+) -> Iterator[pd.DataFrame]:
+    """The runs of each rung: coarser ones while the level is reached, and else finer ones."""
+    values, outcomes = list(ladder.rungs), set()
+    index = values.index(ladder.first)
+    while 0 <= index < len(values) and len(outcomes) < 2:
+        runs = measure(f"{name} {values[index]:g}", ladder.rungs[values[index]], ladder.one_worker)
+        yield runs
+        reaches = runs["change"].mean() >= LEVEL
+        if not reaches and runs["share"].mean() > most_share:
+            return
+        outcomes.add(reaches)
+        index += 1 if reaches else -1
 
 
-def digits(folder: Path) -> Iterator[Result]:
-    return _closed_loop("digits", folder)
+def _needed(name: str, rungs: pd.DataFrame) -> tuple[float, str]:
+    """The share of the bytes with which a codec reaches the level, also in words."""
+    table = summarise(rungs)
+    if (table["change"] < LEVEL).all():
+        return math.inf, f"not at {100 * table['share'].max():.2f}"
+    share, error = jackknife(partial(share_to_reach, name, LEVEL), rungs)
+    if math.isnan(share):
+        return table["share"].min(), f"{100 * table['share'].min():.2f}, its least"
+    return share, _written(100 * share, 100 * error)
 
 
-def cifar(folder: Path) -> Iterator[Result]:
-    return _closed_loop("cifar", folder)
-
-
-def _closed_loop(app: str, folder: Path) -> Iterator[Result]:
-    runs = measure(LOOPS[app], folder / "runs")
-    table = summarise(runs)
-    show(app, table, folder)
-    change, error, share = table.loc["nnc", ["change", "change_error", "share"]]
-    measured = f"{change:+.1f} ± {error:.1f} points"
-    yield Result(f"{app}: accuracy with the defaults", measured, ">= -1", change >= LEVELS[0])
-    target, met = ("<= 2%", share <= 0.02) if app == "cifar" else ("", None)
-    yield Result(f"{app}: bytes with the defaults", f"{share:.2%}", target, met)
-    for level in LEVELS:
-        for codec in LOOPS[app].ladders:
-            share, error = jackknife(partial(share_to_reach, codec, level), runs)
-            measured = _written(100 * share, 100 * error)
-            yield Result(f"{app}: % of the bytes for {level} points, {codec}", measured)
-        ratio, error = jackknife(partial(_over_the_peers, level), runs)
-        target, met = ("<= 0.5", ratio <= 0.5) if level == LEVELS[0] else ("", None)
-        yield Result(f"{app}: those of nnc over the peer's", _written(ratio, error), target, met)
-
-
-def measure(loop: Loop, folder: Path) -> pd.DataFrame:
-    """A row a run: its share of the bytes, and its scores beside the uncompressed run's."""
+def _scores(loop: Loop, codec: Any, folder: Path) -> pd.DataFrame:
+    """A row a seed."""
+    scenario = loop.scenario | _VIRTUAL
+    cases = {"run": {"codec": codec}}
     runs = testbed.sweep(
-        loop.scenario, cases=loop.cases(), repeats=loop.seeds, jobs=1, out=folder, run_reports=False
+        scenario, cases=cases, repeats=loop.seeds, out=folder, run_reports=False, quiet=True
     )
     scores = runs.set_index(["case", "seed"])
-    accuracy, loss = 100 * scores["metrics.server.accuracy"], scores["metrics.server.loss"]
-    if len(failed := scores.index[scores["status"] != "completed"]):
-        raise RuntimeError(f"These runs did not complete: {list(failed)}. See {folder}.")
+    if (scores["status"] != "completed").any():
+        raise RuntimeError(f"Some runs did not complete. See {folder}.")
     columns = {
         "share": shares(testbed.load(runs, "transfers")),
-        "accuracy": accuracy,
-        "change": accuracy.sub(accuracy["none"], level="seed"),
-        "loss_change": loss.sub(loss["none"], level="seed"),
+        "accuracy": 100 * scores["metrics.server.accuracy"],
+        "loss": scores.get("metrics.server.loss", math.nan),
     }
-    return pd.DataFrame(columns, index=scores.index).reset_index()
+    return pd.DataFrame(columns, index=scores.index).droplevel("case")
+
+
+@contextmanager
+def _on_one_core(wanted: bool) -> Iterator[None]:
+    """A sweep gives a run a worker for each core that it may use."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)} if wanted else cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def shares(transfers: pd.DataFrame) -> pd.Series:
@@ -146,10 +170,6 @@ def jackknife(figure: Callable[[pd.DataFrame], float], runs: pd.DataFrame) -> tu
     """The figure, and its standard error from leaving out each seed in turn."""
     others = [figure(runs[runs["seed"] != seed]) for seed in runs["seed"].unique()]
     return figure(runs), float(np.std(others)) * math.sqrt(len(others) - 1)
-
-
-def _over_the_peers(level: float, runs: pd.DataFrame) -> float:
-    return share_to_reach("nnc", level, runs) / share_to_reach("nncodec", level, runs)
 
 
 def _written(figure: float, error: float) -> str:

@@ -4,7 +4,7 @@ Install it with `pip install --no-deps nncodec==2.1.3`.
 
 Its temporal contexts come from the sender's own earlier differences, so unlike other codecs it
 keeps state. Each difference must therefore arrive, and in order: use it on a link that loses no
-message.
+message, and on the virtual clock with one worker.
 """
 
 import copy
@@ -63,11 +63,14 @@ class NNCodec(Codec):
         tca: bool = True
         """Temporal contexts, in each message that they make smaller."""
 
+    seeded = False
+
     def __init__(self, options: Options) -> None:
         super().__init__(options)
-        self._sender = secrets.token_bytes(_SENDER_BYTES)
         self._histories: defaultdict[object, dict[str, Any]] = defaultdict(_empty_history)
         self._counts: Counter[bytes] = Counter()
+        self._latest: dict[bytes, tuple[bytes, Mapping[str, Floats]]] = {}
+        """By sender. The clients of one worker all decode the server's message."""
 
     def warm_up(self) -> None:
         library()
@@ -90,12 +93,14 @@ class NNCodec(Codec):
     def encode(self, arrays: Mapping[str, Floats], context: Context) -> Coded:
         shapes = {name: array.shape for name, array in arrays.items()}
         if context.base:
-            history = self._histories[self._sender, *shapes.items()]
+            token = np.frombuffer(secrets.token_bytes(_SENDER_BYTES), np.uint8)
+            sender = context.memory.setdefault("sender", token).tobytes()
+            history = self._histories[sender, *shapes.items()]
             streams = (
                 self.compress(arrays, compress_differences=True, tca=tca, **copy.deepcopy(history))
                 for tca in sorted({False, self.options.tca})
             )
-            data = self._next_label(self._sender) + min(streams, key=len)
+            data = self._next_label(sender) + min(streams, key=len)
         elif context.kind == "model":
             data = self.compress(arrays, qp=min(self.options.qp, _WHOLE_MODEL_QP), nonweight_qp=-75)
         else:
@@ -106,14 +111,24 @@ class NNCodec(Codec):
     def decode(
         self, data: memoryview, shapes: Mapping[str, Shape], context: Context
     ) -> Mapping[str, Floats]:
-        history = {}
-        if context.base:
-            sender = bytes(data[:_SENDER_BYTES])
+        if not context.base:
+            return self._decompress(data, shapes, {})
+        sender = bytes(data[:_SENDER_BYTES])
+        if self._latest.get(sender, [b""])[0] != data:
             label = self._next_label(sender)
             if data[: len(label)] != label:
                 raise StreamError("nncodec missed a message, which its temporal contexts need.")
             self._counts[sender] += 1
-            history, data = self._histories[sender, *shapes.items()], data[len(label) :]
+            history = self._histories[sender, *shapes.items()]
+            self._latest[sender] = (
+                bytes(data),
+                self._decompress(data[len(label) :], shapes, history),
+            )
+        return self._latest[sender][1]
+
+    def _decompress(
+        self, data: memoryview, shapes: Mapping[str, Shape], history: dict[str, Any]
+    ) -> Mapping[str, Floats]:
         # It advances the history of `hdsp` only if it is asked for the stream's syntax too.
         arrays, _ = library().decompress(
             bytearray(data), update_base_param=True, return_hls=True, **history

@@ -1,4 +1,4 @@
-"""Speed beside the tuned peer on one thread, memory, and the time to the first message.
+"""Speed beside the tuned peer by CPU time, threads, memory, and the time to the first message.
 
 Our encoder is given an error and must find its step. The peer is told the step.
 """
@@ -48,6 +48,32 @@ def speed(folder: Path) -> Iterator[Result]:
         yield Result(f"{work}, times the peer", measured, f">= {target}", times.min() >= target)
 
 
+def small(_: Path) -> Iterator[Result]:
+    """28,000 values, where the work around the coding loop counts most."""
+    from benchmarks.codec import size, updates
+
+    for name, update in updates.public().items():
+        if name.startswith("cnn"):
+            with threadpool_limits(1):
+                races = [_race(update, size.qp_of_rms(update) - 3) for _ in range(2)]
+            times = max(r["encode"] for r in races) / max(r["peer encode"] for r in races)
+            yield Result(f"{name}: encode, times the peer", f"{times:.1f}", ">= 6", times >= 6)
+
+
+def threads(_: Path) -> Iterator[Result]:
+    Nnc(Nnc.Options()).warm_up()
+    update, streams = made_up.large_llama(), set()
+    for count in (1, 2):
+        with threadpool_limits(count):
+            start, cpu = time.perf_counter(), time.process_time()
+            streams.add(api.encode(update))
+            seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
+        target = ("<= 1.5 s", seconds <= 1.5) if count == 2 else ()
+        measured = f"{seconds:.2f} s, {cpu:.2f} s of CPU"
+        yield Result(f"32M Llama: encode, threads: {count}", measured, *target)
+    yield Result("32M Llama: distinct streams", str(len(streams)), "1", len(streams) == 1)
+
+
 def footprint(_: Path) -> Iterator[Result]:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         times = pool.submit(_peak_memory).result()
@@ -86,9 +112,9 @@ def _race(update: dict[str, Floats], qp: int) -> dict[str, float]:
 def _best_time(work: Callable[[], T]) -> tuple[float, T]:
     seconds: list[float] = []
     while sum(seconds) < _SECONDS_A_FIGURE:
-        start = time.perf_counter()
+        start = time.process_time()
         result = work()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.process_time() - start)
     return min(seconds), result
 
 

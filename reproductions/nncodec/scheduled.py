@@ -13,19 +13,20 @@ from testbed.core.settings import Settings
 class Scheduled(Codec):
     class Options(Settings):
         qps: list[int]
-        """Of a sender's differences, in turn."""
+        """For each round's change."""
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
         self._peer = NNCodec(NNCodec.Options())
-        self._qps = iter(options.qps)
 
     def warm_up(self) -> None:
         self._peer.warm_up()
 
     def encode(self, arrays: Mapping[str, Floats], context: Context) -> Coded:
         if context.base:
-            self._peer.options = NNCodec.Options(qp=next(self._qps))
+            # The server sends a round's change with the next round's requests.
+            qp = self.options.qps[context.round - 1 - (context.client is None)]
+            self._peer.options = NNCodec.Options(qp=qp)
         return self._peer.encode(arrays, context)
 
     def decode(

@@ -27,11 +27,11 @@ def differences(sender, count):
 
 @needs_peer
 def test_the_peer_keeps_a_history_for_each_sender_and_gains_by_it():
-    receiver, *senders = (NNCodec(NNCodec.Options(qp=-4)) for _ in range(3))
-    sizes = []
+    receiver, worker = (NNCodec(NNCodec.Options(qp=-4)) for _ in range(2))
+    sizes, memories = [], [{}, {}]
     for updates in zip(differences(1, 3), differences(2, 3), strict=True):
-        for sender, update in zip(senders, updates, strict=True):
-            coded = sender.encode(update, Context(base=update))
+        for memory, update in zip(memories, updates, strict=True):
+            coded = worker.encode(update, Context(base=update, memory=memory))
             decoded = receiver.decode(memoryview(coded.data), SHAPES, Context(base=update))
             np.testing.assert_equal(decoded, coded.decoded)
             assert np.abs(decoded["w"] - update["w"]).mean() < 0.5
@@ -59,6 +59,19 @@ def test_a_level_is_read_off_between_rungs_and_never_beyond_them():
     runs = pd.DataFrame(rows, columns=["case", "share", "change"]).assign(accuracy=0, loss_change=0)
     assert loops.share_to_reach("nnc", -1, runs) == pytest.approx(0.02)
     assert all(math.isnan(loops.share_to_reach("nnc", level, runs)) for level in (1, -3))
+
+
+@pytest.mark.parametrize(
+    ("first", "most_share", "visited"), [(8, 1, [8, 4, 2]), (1, 1, [1, 2, 4]), (1, 0.015, [1, 2])]
+)
+def test_a_ladder_is_climbed_until_the_level_lies_between_two_rungs(first, most_share, visited):
+    def measure(case, codec, _):
+        return pd.DataFrame({"share": [codec / 100], "change": [-3 / codec]})
+
+    ladder = loops.Ladder({value: value for value in (16, 8, 4, 2, 1)}, first)
+    assert [
+        100 * runs["share"][0] for runs in loops.climb("a", ladder, most_share, measure)
+    ] == visited
 
 
 def test_the_jackknife_gives_a_mean_its_standard_error():

@@ -1,0 +1,103 @@
+"""The jobs on which `nnc` meets its rivals, and each rival's ladder of settings."""
+
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks.codec.loops import Ladder, Loop, compare
+from benchmarks.command import run_parts
+from benchmarks.table import Result
+from reproductions.nncodec.cases import PEER, language_model, scheduled_peer
+
+_HERE = Path(__file__).parent
+_SHARES = [1, 0.6, 0.35, 0.2, 0.1, 0.06, 0.03, 0.02, 0.01, 0.006, 0.003, 0.002, 0.001, 0.0005]
+_RATIOS = [0.1, 0.05, 0.03, 0.02, 0.014, 0.009, 0.006, 0.004, 0.0025, 0.0015, 0.001, 0.0005, 0.0002]
+_QPS = range(-70, 0, 3)
+
+
+def _ladder(name: str, option: str, values: Iterable[float], first: float, **fixed: Any) -> Ladder:
+    rungs = {value: {"name": name, option: value, **fixed} for value in values}
+    return Ladder(rungs, first, one_worker=option == "qp")
+
+
+LADDERS = {
+    "nnc": _ladder("nnc", "ratio", _RATIOS, 0.006),
+    "stc": _ladder("stc", "keep", _SHARES, 0.03),
+    "nncodec": _ladder(PEER, "qp", _QPS, -16),
+    "fedzip": _ladder("fedzip", "keep", _SHARES, 0.03),
+    "rlgamma": _ladder("rlgamma", "relative_step", [2.0**n for n in range(-6, 9)], 4),
+    "qsgd": _ladder("qsgd", "levels", [127, 31, 15, 7, 3, 2, 1], 1),
+    # With one level, the norm of a longer bucket makes it sparser still.
+    "qsgd-l2": _ladder("qsgd", "levels", [128, 64, 32, 16, 8, 4, 2, 1], 8, norm="l2", bucket=4096),
+    "eden": _ladder("eden", "bits", [8, 4, 2, 1, 0.5, 0.25, 0.12, 0.06, 0.03], 0.5),
+    "powersgd": _ladder("powersgd", "rank", [64, 32, 16, 8, 4, 2, 1], 1),
+    "sign": Ladder({1: {"name": "sign"}}, 1),
+    "topk": _ladder("topk", "keep", _SHARES, 0.01),
+}
+
+
+def _ladders(**firsts: float) -> dict[str, Ladder]:
+    return {name: each.starting_at(firsts.get(name, each.first)) for name, each in LADDERS.items()}
+
+
+def _falling_peer() -> dict[str, Ladder]:
+    """Where the learning rate falls, NNCodec does better with a step that follows it."""
+    return {"nncodec-falling": Ladder({qp: scheduled_peer(qp) for qp in _QPS}, -22, True)}
+
+
+_SIZE = {"clients": 4, "rounds": 8}
+_CIFAR = {"image-size": 16, "train-images": 4000, "device": "cpu"}
+LOOPS = {
+    loop.name: loop
+    for loop in (
+        Loop("digits", {"app": "digits", **_SIZE}, LADDERS),
+        Loop(
+            "cifar",
+            {"app": "cifar", "config": _CIFAR, **_SIZE},
+            _ladders(
+                nnc=0.014, nncodec=-34, stc=0.35, fedzip=0.6, rlgamma=0.25, eden=2, powersgd=4
+            ),
+        ),
+        Loop(
+            "v2x",
+            language_model(**{"score-features": False}),
+            _ladders(nnc=0.009, nncodec=-28, stc=0.1, fedzip=0.1, powersgd=2) | _falling_peer(),
+        ),
+        Loop("resnet18", {"app": str(_HERE / "resnet18"), **_SIZE}, _ladders(nncodec=-40)),
+        Loop("lora", {"app": str(_HERE / "lora"), **_SIZE}, _ladders(nncodec=-28)),
+    )
+}
+
+
+def digits(folder: Path) -> Iterator[Result]:
+    return compare(LOOPS["digits"], folder)
+
+
+def cifar(folder: Path) -> Iterator[Result]:
+    return compare(LOOPS["cifar"], folder)
+
+
+def v2x(folder: Path) -> Iterator[Result]:
+    return compare(LOOPS["v2x"], folder)
+
+
+def resnet18(folder: Path) -> Iterator[Result]:
+    return compare(LOOPS["resnet18"], folder)
+
+
+def lora(folder: Path) -> Iterator[Result]:
+    return compare(LOOPS["lora"], folder)
+
+
+def overall(folder: Path) -> Iterator[Result]:
+    """From the jobs that have been run. It gives a verdict only on all of them."""
+    files = {name: folder.parent / name / "ratio" for name in LOOPS}
+    if ratios := {name: float(file.read_text()) for name, file in files.items() if file.exists()}:
+        mean = math.prod(ratios.values()) ** (1 / len(ratios))
+        met = mean <= 0.5 if len(ratios) == len(LOOPS) else None
+        yield Result(f"geometric mean of {', '.join(ratios)}", f"{mean:.2f}", "<= 0.5", met)
+
+
+if __name__ == "__main__":
+    run_parts("codec", [digits, cifar, v2x, resnet18, lora, overall], (56, 24, 8), resumes=True)
