@@ -14,9 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from testbed.core.channel import Channel, ChannelClosed
+from testbed.core.counter_changes import with_changes
 from testbed.core.errors import InputError
 from testbed.core.events import Event
 from testbed.core.events.learning import AppFinished, RoundStarting
+from testbed.core.events.link import CountersChanged, LinkCounters
 from testbed.core.events.run import Failed, ModelSaving, RunStarted, SimulationOrder, Stop
 from testbed.experiment import provenance
 from testbed.experiment.interrupts import deferred_interrupts
@@ -103,7 +105,7 @@ def _events(
     channel: Channel, process: subprocess.Popen[bytes], stop: threading.Event
 ) -> Iterator[Event]:
     """Until the simulator ends, or is late to end."""
-    deadline, stopping = math.inf, False
+    deadline, stopping, counters = math.inf, False, None
     with selectors.DefaultSelector() as selector:
         selector.register(channel, selectors.EVENT_READ)
         while time.monotonic() < deadline:
@@ -118,7 +120,11 @@ def _events(
                     return
                 continue
             event = channel.receive(printable=True)
-            if isinstance(event, ModelSaving):
+            if isinstance(event, LinkCounters):
+                counters = event
+            elif isinstance(event, CountersChanged) and counters:
+                event = counters = with_changes(counters, event)
+            elif isinstance(event, ModelSaving):
                 deadline += event.size / SLOW_DISK_BYTES_A_SECOND
             elif isinstance(event, AppFinished | Failed):
                 deadline = min(deadline, time.monotonic() + _CLOSING_SECONDS)

@@ -5,11 +5,11 @@ while it ran, so the two differ where requests outlive their round.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress, count, repeat
-from operator import ne, sub
+from collections.abc import Iterable, Sequence
+from operator import sub
 from typing import TYPE_CHECKING
 
+from testbed.core.counter_changes import changed_nodes
 from testbed.core.events import Event
 from testbed.core.events.learning import ClientWorked, MessageDecoded, MessageSent
 from testbed.core.events.link import Counts, LinkCounters
@@ -68,7 +68,9 @@ class Costs:
         for start, end, sent in sorted(self._transfers, key=lambda transfer: transfer[:2]):
             joules = self._during(sent, start, end)
             self._spend(sent.client, sent.round or round, "radio_joules", joules)
-        for client in sorted(self._active.union(_senders(now, before))):
+        # An idle client ignores a broadcast, so what was sent to a client does not make it active.
+        senders = changed_nodes(before.client_uplinks, now.client_uplinks)
+        for client in sorted(self._active.union(senders)):
             if client in self._asked_in:
                 self._on_the_link(client, self._asked_in[client] or round, now, before)
         self._computed, self._transfers, self._active = [], [], set()
@@ -163,12 +165,6 @@ class Costs:
         if joules:
             self._joules += joules
             self._clients.spend(round, client, column, joules)
-
-
-def _senders(now: LinkCounters, before: LinkCounters) -> Iterator[int]:
-    """An idle client ignores a broadcast, so what was sent to a client does not make it active."""
-    earlier = before.client_uplinks or repeat(Counts())
-    return compress(count(), map(ne, now.client_uplinks, earlier))
 
 
 def _air_bytes(counts: Sequence[Counts], client: int) -> int:

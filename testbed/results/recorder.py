@@ -78,6 +78,8 @@ ROUND_COLUMNS = (
     "energy_joules",
 )
 _TIMES = ("seconds", "scoring_seconds", "paused_seconds")
+_SUMMARY_SECONDS = 0.5
+_ROWS_AT_ONCE = 1000
 _NO_COUNTS = LinkCounters(Counts(), Counts(), [], [])
 
 
@@ -87,8 +89,8 @@ class Recorder:
     def __init__(self, scenario: Scenario, folder: Path) -> None:
         self._scenario = scenario
         self._folder = folder
-        self._began = time.monotonic()
-        virtual = scenario.clock == "virtual"
+        self._began, self._summary_at = time.monotonic(), -math.inf
+        self._virtual = virtual = scenario.clock == "virtual"
         devices = scenario.devices()
         limited = {each.client for each in devices if each.resources and each.resources.cpus}
         reliable = scenario.transport.plugin.reliable
@@ -124,6 +126,7 @@ class Recorder:
         self._notices: list[str] = []
         if virtual and scenario.runtime != "auto":
             self._notices.append("runtime had no effect: the virtual clock starts no nodes.")
+        self._transfer_rows: list[Row] = []
         self._derived: list[Event] = []
         self._model_sha256: str | None = None
         self._details: dict[str, Any] = {
@@ -168,7 +171,8 @@ class Recorder:
             case RoundStarting():
                 self._current_round = event.round
                 self._close_round()
-                self._write_summary(RunEnded("interrupted"))
+                if self._summary_is_due():
+                    self._write_summary(RunEnded("interrupted"))
             case RoundEnded():
                 self._close_round()
                 self._unwritten = event
@@ -195,16 +199,26 @@ class Recorder:
             case RunEnded():
                 self._finish(event)
 
+    def _summary_is_due(self) -> bool:
+        """On the virtual clock, hundreds of rounds may start in a second."""
+        if self._virtual and time.monotonic() - self._summary_at < _SUMMARY_SECONDS:
+            return False
+        self._summary_at = time.monotonic()
+        return True
+
     def take_derived(self) -> list[Event]:
         """What it has worked out since the last call, for the other sinks."""
         derived, self._derived = self._derived, []
         return derived
 
-    def _append_transfers(self, decided: list[transfers.Transfer]) -> None:
+    def _append_transfers(self, decided: list[transfers.Transfer], closing: bool = False) -> None:
         self._costs.add_transfers(decided)
         # What is sent before round 1 has no clock yet, and is written at the end.
         if self._origin:
-            self._transfers_csv.append([transfer.row(self._origin) for transfer in decided])
+            self._transfer_rows += [transfer.row(self._origin) for transfer in decided]
+        if closing or not self._virtual or len(self._transfer_rows) >= _ROWS_AT_ONCE:
+            rows, self._transfer_rows = self._transfer_rows, []
+            self._transfers_csv.append(rows)
 
     def _close_round(self) -> None:
         """A round's packets run up to the start of the next, so that the rows add up."""
@@ -214,7 +228,7 @@ class Recorder:
         origin = self._origin = self._origin or ended.started_at
         now, before = self._counters, self._counters_written
         evaluations = self._clients.replies(self._filed_under(ended.round), "evaluate")
-        self._append_transfers(self._transfers.take_decided())
+        self._append_transfers(self._transfers.take_decided(), closing=True)
         row = {
             "round": ended.round,
             "seconds": microseconds(ended.seconds),
@@ -341,7 +355,7 @@ class Recorder:
             **{direction: traffic(direction) for direction in DIRECTIONS},
             **({"backhaul": self._edges.summary()} if self._edges else {}),
             **self._fidelity.traffic(),
-            **self._participation.summary(),
+            **(self._participation.summary() if final else {}),
             "energy_joules": self._costs.total(),
             "fidelity": self._fidelity.verdict(),
             "notices": list(dict.fromkeys(self._notices)),

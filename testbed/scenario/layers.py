@@ -33,6 +33,10 @@ class Layers:
         for draw in draws:
             self._draws[draw.group, draw.keys[0]].append(draw)
         self._written = {(g, key): Settings.written(self._layers[g])[key] for g, key in self._draws}
+        self._varied = {key for _, key in self._draws}
+        self._varied.update(
+            key for row in (population.rows if population else ()) for key in row.cells
+        )
         self._counts: Counter[str] = Counter()
         self._merged: dict[tuple[object, ...], Any] = {}
         for group in self._layers:
@@ -49,7 +53,7 @@ class Layers:
 
     def varied(self, key: str) -> set[tuple[str, ...]]:
         """The keys below this one that are drawn, or stand in the population."""
-        rows = self._population.rows if self._population else ()
+        rows = self._population.rows if self._population and key in self._varied else ()
         named = {keys for row in rows for keys, _ in row.cells.get(key, ())}
         named.update(draw.keys for draws in self._draws.values() for draw in draws)
         return {keys[1:] for keys in named if keys[0] == key}
@@ -57,8 +61,9 @@ class Layers:
     def device(self, client: int, group: str | None) -> Device:
         values, layer = {}, group if group in self._layers else None
         for key, section in SECTIONS.items():
-            value = self._value(client, layer, key)
-            if section.each:
+            alike = key not in self._varied
+            value = self._merged[key, layer, (), ""] if alike else self._value(client, layer, key)
+            if section.each and value:
                 with _blamed_on(_place(layer, key), f"for client {client}, "):
                     value = section.each(value, self._seed, client)
             values[section.attribute or key] = value

@@ -97,6 +97,17 @@ class LinkCounters(Event, frozen=True):
     """None without `radio`."""
 
 
+class CountersChanged(Event, frozen=True):
+    """Stands for the next LinkCounters, with only the nodes whose values differ from the last."""
+
+    uplink: Counts
+    downlink: Counts
+    client_uplinks: dict[int, Counts]
+    client_downlinks: dict[int, Counts]
+    air_time: list[dict[int, float]]
+    """For each field of AirTime."""
+
+
 class LinkMeasured(Event, frozen=True):
     """The air's closing report on itself."""
 

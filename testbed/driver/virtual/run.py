@@ -4,9 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+from testbed.core.counter_changes import changes
 from testbed.core.events import Event
 from testbed.core.events.learning import AppFinished, RoundStarting
-from testbed.core.events.link import StartClock
+from testbed.core.events.link import LinkCounters, StartClock
 from testbed.core.nodes import SERVER
 from testbed.driver.virtual.analog import AnalogUplink
 from testbed.driver.virtual.clients import Clients
@@ -48,6 +49,7 @@ class VirtualRun:
         self._standstill = Standstill(_STANDSTILL_SECONDS)
         self._started = self._playing = False
         self._seen_at = 0.0
+        self._counters: LinkCounters | None = None
         server.on_round = self._start_round
         simulation.listeners[AppFinished].append(lambda _: self._close())
 
@@ -78,7 +80,7 @@ class VirtualRun:
 
     def _start_round(self, number: int) -> None:
         report = self._simulation.report
-        report(self._network.counters())
+        report(self._read_counters())
         report(RoundStarting(number))
         self._faults.start_round(number)
         if not self._started:
@@ -86,10 +88,15 @@ class VirtualRun:
             self._network.start_clock()
             report(StartClock(self._simulation.now))
 
+    def _read_counters(self) -> Event:
+        before, now = self._counters, self._network.counters()
+        self._counters = now
+        return changes(before, now) if before else now
+
     def _close(self) -> None:
         if self._playing:
             self._playing = False
             self._server.lock.acquire()  # For good, since the app may have left threads running.
             last = self._network.finish()
-            for event in (self._network.counters(), *last):
+            for event in (self._read_counters(), *last):
                 self._simulation.report(event)
