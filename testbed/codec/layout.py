@@ -36,6 +36,8 @@ def is_exact(array: Array) -> bool:
     """Whether it must arrive unchanged: all but floats, and floats that hold only whole numbers."""
     if not is_float(array):
         return True
+    if array.size and float(array.flat[0]) % 1 > 0:
+        return False
     return _is_whole(array.flat[:_GLANCE]) and _is_whole(array)
 
 

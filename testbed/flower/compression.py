@@ -1,5 +1,6 @@
 """The message layer's codecs in a stock Flower deployment: a client mod and a Grid wrapper."""
 
+import gc
 import os
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -46,7 +47,7 @@ class CompressionMod:
         if _LABEL not in message.content:
             return call_next(message, context)
         request = _unwrap(message.content, SERVER, self._settings)
-        endpoint = ClientEndpoint(self._settings)
+        endpoint = _client_endpoint(self._settings)
         endpoint.state = _recall(context)
         try:
             parcel = endpoint.unpack(request)
@@ -153,6 +154,17 @@ class CompressedGrid(Grid):
             error = Error(ErrorCode.REPLY_MESSAGE_UNAVAILABLE, str(cause))
             return make_message(reply.metadata, error=error)
         return make_message(reply.metadata, join(parcel.header, parcel.records))
+
+
+def _client_endpoint(settings: MessageSettings) -> ClientEndpoint:
+    """Its codec is imported anew for each message, and collecting garbage doubles that time."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return ClientEndpoint(settings)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _node_of(request: Message) -> int:

@@ -118,6 +118,8 @@ def test_streams_of_earlier_releases_decode_to_the_same_bits(file):
     if "history" in file.stem:
         earlier = testbed.decode((STORED / "1-nnc.stream").read_bytes())
         context = Context(base=earlier, history=[earlier])
+    if "eden" in file.stem:
+        context = Context(seed=7)
     assert digest(testbed.decode(file.read_bytes(), context=context)) == expected
 
 
@@ -129,7 +131,7 @@ from testbed.codec.base import Context
 
 with numba.core.event.install_recorder("numba:compile") as compiled:
     codec().warm_up()
-print(len(compiled.buffer))
+print(len(compiled.buffer), "scipy.linalg" in sys.modules)
 with numba.core.event.install_recorder("numba:compiler_lock") as loaded:
     print(digest(testbed.decode(open(sys.argv[1], "rb").read())))
     for options in [{}, {"qp": -30, "sparsity": 0.5, "hdsp": True}, {"ratio": 0.1}]:
@@ -154,5 +156,5 @@ def test_another_process_loads_the_cache_and_rebuilds_the_same_bits(tmp_path, ma
         capture_output=True,
         text=True,
     )
-    # Nothing is compiled at all, and nothing is even loaded after the warm-up.
-    assert done.stdout.split() == ["0", digest(packed.decoded), "0"], done.stderr
+    # Nothing is compiled, SciPy is not waited for, and nothing is loaded after the warm-up.
+    assert done.stdout.split() == ["0", "False", digest(packed.decoded), "0"], done.stderr

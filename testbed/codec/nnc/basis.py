@@ -66,10 +66,10 @@ class Family:
         if not rank:
             return np.empty((0, side), np.float32)
         factored, weights = np.linalg.qr(self.vectors[:, :rank], mode="raw")
-        directions = np.triu(factored, 1) * -weights[:, None]
-        np.fill_diagonal(directions, 1 - weights)
+        directions = factored * (used > used[:rank, None]) * -weights[:, None]
+        directions[used[:rank], used[:rank]] = 1 - weights
         # What a coarse reflector misses lands in the other rows, and need only be as weak as they.
-        floor = max(noise, self.energies[rank:].mean() / columns)
+        floor = max(noise, self.energies[rank:].sum() / (side - rank) / columns)
         scales = np.sqrt(self.energies[:rank] / floor) / _COARSENESS
         return np.ascontiguousarray(directions * scales[:, None], np.float32)
 

@@ -18,8 +18,6 @@ from numpy.typing import NDArray
 from testbed.codec.base import Floats
 from testbed.codec.nnc.rate_distortion import Bounds, Measure, Numbers, RdModel
 
-_OUTSIZED = 8  # Times the power of the median value.
-_OUTSIZED_SHARE = 0.4  # The most that they add.
 # A tile's odds of error against signal may be so many times the message's. The lower figure is for
 # tiles far weaker than _WEAK times the mean power.
 _LEAST_ODDS, _MOST_ODDS, _WEAK = 1.25, 4, 0.1
@@ -109,7 +107,7 @@ def allocate(model: RdModel, bounds: Bounds, goal: Goal, target: float) -> tuple
         if error > 0.9:
             return model.common_step(bounds, "bytes", target), bounds
     powers = model.energies / model.sizes
-    strengths = powers * model.sizes.sum() / _counted_energy(model)
+    strengths = powers * model.sizes.sum() / model.counted_energy
     odds = np.clip(_MOST_ODDS * np.sqrt(strengths / _WEAK), _LEAST_ODDS, _MOST_ODDS)
     shares = odds * error / (1 + (odds - 1) * error)
     # A few values are cheap to keep, and too few for an average to protect them.
@@ -120,7 +118,7 @@ def allocate(model: RdModel, bounds: Bounds, goal: Goal, target: float) -> tuple
 
 
 def limit_of(goal: Goal, model: RdModel) -> float:
-    return goal.amount * (_counted_energy(model) if goal.measure == "error" else 1)
+    return goal.amount * (model.counted_energy if goal.measure == "error" else 1)
 
 
 def search(
@@ -184,14 +182,4 @@ def search(
 
 def _error_at(model: RdModel, bounds: Bounds, size: float) -> float:
     steps = bounds.steps(model.common_step(bounds, "bytes", size))
-    return float(model.of("error", steps).sum() / _counted_energy(model))
-
-
-def _counted_energy(model: RdModel) -> float:
-    """The energy that `error` is a share of."""
-    sizes = model.sizes
-    powers = model.energies / sizes
-    order = np.argsort(powers)
-    median = powers[order][sizes[order].cumsum().searchsorted(sizes.sum() / 2)]
-    ordinary = np.minimum(powers, _OUTSIZED * median) @ sizes
-    return float(min(model.energies.sum(), (1 + _OUTSIZED_SHARE) * ordinary))
+    return float(model.of("error", steps).sum() / model.counted_energy)

@@ -28,6 +28,8 @@ _CURVES = {
     "error": np.interp(_GRID, _OCTAVES, _ERROR) * np.exp2(np.minimum(-_GRID, 0)),
     "bytes": np.interp(_GRID, _OCTAVES, _BITS) / 8,
 }
+_OUTSIZED = 8  # Times the power of the median value.
+_OUTSIZED_SHARE = 0.4  # The most that such arrays add to the energy that counts.
 _LEAST = {"error": 0.0, "bytes": 1.5}  # For a tile.
 _UNEVEN = 0.25  # The curves fail if the weaker half of the columns has less of the energy.
 
@@ -73,7 +75,13 @@ class RdModel:
         self._noise = noise
         self.sizes = sizes
         self.energies = np.add.reduceat(energies, stops - counts)
-        faintest = math.log2((self.energies / sizes).min() / noise)
+        powers = self.energies / sizes
+        order = powers.argsort()
+        median = powers[order[sizes[order].cumsum().searchsorted(sizes.sum() / 2)]]
+        ordinary = np.minimum(powers, _OUTSIZED * median) @ sizes
+        self.counted_energy = float(min(self.energies.sum(), (1 + _OUTSIZED_SHARE) * ordinary))
+        """The energy that `error` is a share of."""
+        faintest = math.log2(powers[order[0]] / noise)
         self._keeps_all, self._keeps_nothing = faintest / 2 - 30, octaves.max() / 2 + 4
 
     def of(self, measure: Measure, steps: Numbers) -> Numbers:
@@ -88,8 +96,7 @@ class RdModel:
     def steps_for(self, errors: Numbers) -> Numbers:
         """The step of each tile that gives it that squared error."""
         steps = np.log2(errors / self.sizes / self._noise) / 2 - 2
-        for stride in (4, 2, 1, 1 / 2, 1 / 4, 1 / 8, 1 / 16):
-            steps += stride * (self.of("error", steps + stride) <= errors)
+        _raise_within(self._models["error"], errors, steps, np.empty(len(steps)))
         return steps
 
     def common_step(self, bounds: Bounds, measure: Measure, target: float) -> float:
@@ -121,6 +128,19 @@ def _add_up(model: _Curve, steps: Numbers, totals: Numbers) -> float:
         totals[tile], start = total * model.corrections[tile], model.stops[tile]
         overall += totals[tile]
     return overall
+
+
+@kernel
+def _raise_within(model: _Curve, limits: Numbers, steps: Numbers, totals: Numbers) -> None:
+    """Raises each step by up to 8 octaves, as far as its tile's limit allows."""
+    stride = 4.0
+    while stride >= 1 / 16:
+        for tile in range(len(steps)):
+            steps[tile] += stride
+        _add_up(model, steps, totals)
+        for tile in range(len(steps)):
+            steps[tile] -= 0 if totals[tile] <= limits[tile] else stride
+        stride /= 2
 
 
 @kernel
