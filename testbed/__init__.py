@@ -23,6 +23,8 @@ __all__ += list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "network":
+        return importlib.import_module("testbed.network")
     if name not in _HOMES:
         raise AttributeError(f"module 'testbed' has no attribute '{name}'")
     choose_compile_cache()

@@ -34,16 +34,16 @@ class Band:
         self._most_open: dict[int, int] = defaultdict(int)
 
     def is_shared(self, client: int) -> bool:
-        return client in self._radios or self._topology.parent(client) in self._cells
+        return client in self._radios or self._topology.parents[client] in self._cells
 
     def share_of(self, client: int) -> tuple[float, bool]:
         """What a client with an open request can count on, and whether that was granted."""
-        cell = self._topology.parent(client)
+        cell = self._topology.parents[client]
         share = self._held[cell].get(client)
         return share or 1 / (self._most_open[cell] or 1), share is not None
 
     def assign(self, client: int, share: float) -> None:
-        unsent = self._unsent[self._topology.parent(client)]
+        unsent = self._unsent[self._topology.parents[client]]
         if (total := sum(unsent.values()) - unsent.get(client, 0) + share) > 1 + ROUNDING:
             raise too_much("the shares of the band", total)
         self._assigned[client] = unsent[client] = share
@@ -54,7 +54,7 @@ class Band:
 
     def release(self, client: int) -> None:
         self._assigned.pop(client, None)
-        self._unsent[self._topology.parent(client)].pop(client, None)
+        self._unsent[self._topology.parents[client]].pop(client, None)
         if self.powers.pop(client, None) is not None:
             self._report(RadioAssigned({}, {client: None}))
 
@@ -62,7 +62,7 @@ class Band:
         """These clients have been sent a request. Without `divide`, they are treated alike."""
         by_cell = defaultdict(list)
         for client in filter(self.is_shared, clients):
-            by_cell[self._topology.parent(client)].append(client)
+            by_cell[self._topology.parents[client]].append(client)
         for cell, asked in by_cell.items():
             self._unsent.pop(cell, None)
             held = self._held[cell]
@@ -73,7 +73,7 @@ class Band:
                 self._report(RadioAssigned(dict(shares), {}))
 
     def close(self, client: int) -> None:
-        if self._held[self._topology.parent(client)].pop(client, None):
+        if self._held[self._topology.parents[client]].pop(client, None):
             self._report(RadioAssigned({client: None}, {}))
 
     def _shares(

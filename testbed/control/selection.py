@@ -66,7 +66,7 @@ class FedCs(Selection):
     Options = FedCsOptions
 
     def select(self, clients: Mapping[int, UE], count: int) -> Iterable[int]:
-        deadline = self.options.deadline or self.run.round_timeout
+        deadline: float = self.options.deadline or self.run.round_timeout or math.inf
         drawn = self.shuffled(clients)[: math.ceil(self.options.candidates * count)]
         for size in range(min(count, len(drawn)), 0, -1):
             seconds = {ue.node_id: self._seconds(ue, 1 / size, deadline) for ue in drawn}

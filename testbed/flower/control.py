@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from testbed.control.controller import Controller
 from testbed.control.settings import ControlSettings
 from testbed.control.ue import UE
+from testbed.core.delivery import Measured
 from testbed.core.errors import InputError
 from testbed.core.events.learning import AppOrder
 from testbed.core.events.run import NotApplied
@@ -36,7 +37,9 @@ class Control:
     def settled(self, request: Request, metrics: Mapping[str, float] | None) -> None:
         waited = self._driver.now() - (request.deadline - request.wait)
         training = request.kind == "train"
-        self._controller.settled(request.client, training, waited, metrics, request.measured)
+        # Behind an edge, the server's transport has timed only the backhaul.
+        measured = Measured() if self._is_behind_edge(request.client) else request.measured
+        self._controller.settled(request.client, training, waited, metrics, measured)
 
     def select(self, node_ids: list[int], count: int) -> list[int]:
         with self._driver.lock:
@@ -63,7 +66,7 @@ class Control:
                 self._controller.assign_share(client, bandwidth)
             if power is not None:
                 self._controller.assign_power(client, power)
-            if codec and self._order.topology.parent(client) in self._order.edges:
+            if codec and self._is_behind_edge(client):
                 raise InputError("codec: the client is behind an edge. Set it in the scenario.")
             if isinstance(codec, Mapping):
                 self._backend.recode(client, codec)
@@ -85,6 +88,9 @@ class Control:
                 raise InputError(f"{name}: {error.key}: {error}") from None
             except InputError as error:
                 raise InputError(f"{name}: {error}") from None
+
+    def _is_behind_edge(self, client: int) -> bool:
+        return self._order.topology.parent(client) in self._order.edges
 
     def _see_model(self) -> None:
         if model := self._rounds.model:

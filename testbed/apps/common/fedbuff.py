@@ -27,7 +27,8 @@ class FedBuff(FedAvg):
 
     An update's staleness is the number of steps since its client got the model. A step is
     `server_learning_rate` times the mean of the updates, each divided by sqrt(1 + staleness).
-    A round is one step. Only idle nodes are asked to evaluate. Other keywords are FedAvg's.
+    A round is one step. Only idle nodes are asked to evaluate. It looks for replies every
+    `poll_seconds`, or after 1% of its wait so far. Other keywords are FedAvg's.
     """
 
     def __init__(
@@ -146,12 +147,14 @@ class FedBuff(FedAvg):
         updates = failures = 0
         while updates < self.buffer_size and failures < max(self._concurrency, self.buffer_size):
             self._push(grid, self.configure_train(number, arrays, config, grid), number, timeout)
+            waited = 0.0
             while self._awaited and not self._arrived:
                 self._arrived.extend(grid.pull_messages(list(self._awaited)))
                 for reply in self._arrived:
                     del self._awaited[reply.metadata.reply_to_message_id]
                 if not self._arrived:
-                    time.sleep(self.poll_seconds)
+                    time.sleep(pause := max(self.poll_seconds, waited / 100))
+                    waited += pause
             if not self._arrived:
                 return
             while self._arrived and updates < self.buffer_size:

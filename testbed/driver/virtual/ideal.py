@@ -123,7 +123,7 @@ class IdealNetwork(SimulatedNetwork):
     def control(self, order: RadioOrder) -> None:
         """A share of a plain cell caps its client's link."""
         for client, share in order.shares.items() if isinstance(order, RadioAssigned) else ():
-            self._shares[client], parent = share, self._topology.parent(client)
+            self._shares[client], parent = share, self._topology.parents[client]
             for direction in DIRECTIONS:
                 if cell := self._cells.get((parent, direction)):
                     self._advance(cell)
