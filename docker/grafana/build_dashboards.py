@@ -85,6 +85,7 @@ def _dashboard(uid: str, title: str, since: str, variables: list[Any], panels: l
 
 def live() -> Any:
     lane, way = "client {{client}} {{direction}}", "{{direction}}"
+    backhaul = "edge {{edge}} {{direction}}"
     sent = f"({recent('client_packets_total')} - {recent('client_overflowed_packets_total')})"
     round_time = (
         f"{recent('round_duration_seconds_sum')} / {recent('round_duration_seconds_count')}"
@@ -107,6 +108,10 @@ def live() -> Any:
             lane,
         ),
         lines("Packets that overflowed", "none", recent("client_overflowed_packets_total"), lane),
+        lines("Energy of all clients so far", "joule", recent("energy_joules_total"), "energy"),
+        lines("Uplink SNR", "dB", recent("client_snr_db"), "client {{client}}"),
+        lines("Backhaul traffic", "bps", f"8 * {rate('backhaul_air_bytes_total')}", backhaul),
+        bars("Edges that are up", "none", final("edge_up"), "edge {{edge}}"),
         *(
             bars(title, "s", quantile(share, "transfer_duration_seconds", "direction"), way)
             for title, share in {
@@ -136,6 +141,9 @@ def compare() -> Any:
         bars("Mean round time", "s", mean("round_duration_seconds")),
         bars("Mean transfer time", "s", mean("transfer_duration_seconds")),
         bars("Bytes on the link", "decbytes", both_ways("air_bytes_total")),
+        bars("Bytes on the backhauls", "decbytes", both_ways("backhaul_air_bytes_total")),
+        bars("Energy of all clients", "joule", final("energy_joules_total")),
+        bars("Mean uplink SNR", "dB", f"avg by (run) ({final('client_snr_db')})"),
         bars("Packets offered", "short", both_ways("packets_total")),
         bars("Share of packets lost", "percentunit", dropped),
         bars("Compression ratio", "none", ratio),

@@ -8,6 +8,9 @@ from typing import Any, Literal
 
 from testbed.results.files import Row
 
+Kind = Literal["line", "curve", "steps", "floor", "spans", "track", "dots", "sites", "branch"]
+_MOST_STEPS = 400
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -33,6 +36,8 @@ class Point:
     """A time-out or the end of the run stopped the count: drawn hollow, and never joined."""
     notes: Mapping[str, Any] = field(default_factory=dict)
     """More columns for the figure's CSV."""
+    shade: float = math.nan
+    """What a dot's colour stands for."""
 
     def as_share(self) -> "Point":
         """Student's interval does not know that a share lies between 0 and 1."""
@@ -47,7 +52,7 @@ class Series:
     points: Sequence[Point]
     transport: str | None = None
     """Gives the series that transport's colour."""
-    kind: Literal["line", "steps", "floor", "spans"] = "line"
+    kind: Kind = "line"
     floor_of: Sequence[str] = ()
     """The labels of the lines that a floor belongs to."""
 
@@ -63,6 +68,8 @@ class Chart:
     cut_short_label: str = "with time-outs"
     width: float = 4.4
     """Inches."""
+    shade: Axis | None = None
+    """The colour scale of a map."""
 
     def rows(self) -> list[Row]:
         def known(value: float) -> float | None:
@@ -77,6 +84,7 @@ class Chart:
                 if series.kind == "spans"
                 else {"low": known(point.low), "high": known(point.high)}
             )
+            | ({self.shade.label: known(point.shade)} if self.shade else {})
             | {"cut_short": point.cut_short, **point.notes}
             for series in self.series
             for point in series.points
@@ -98,12 +106,26 @@ def mean_point(x: float, samples: Iterable[float], cut_short: bool = False, **no
     return Point(x, mean, mean - half, mean + half, cut_short, notes)
 
 
-def cdf_series(label: str, finished: Iterable[float], rounds: int, transport: str | None) -> Series:
-    """An empirical CDF, which ends below 100% by the share of the rounds that timed out."""
+def share_axis(label: str) -> Axis:
+    return Axis(label, percent=True, from_zero=True, ticks=(0, 0.25, 0.5, 0.75, 1))
+
+
+def cdf_series(
+    label: str,
+    finished: Iterable[float],
+    total: int,
+    transport: str | None,
+    rest: str = "timed out",
+) -> Series:
+    """An empirical CDF, which ends below 100% by the share that did not finish.
+
+    Of many values, it keeps evenly spaced ranks, with the least and the greatest.
+    """
     values = sorted(finished)
-    steps = [Point(value, rank / rounds) for rank, value in enumerate(values, start=1)]
-    if timeouts := rounds - len(values):
-        label += f" ({timeouts}/{rounds} timed out)"
+    ranks = range(len(values), 0, -max(1, len(values) // _MOST_STEPS))
+    steps = [Point(values[rank - 1], rank / total) for rank in reversed(ranks)]
+    if missing := total - len(values):
+        label += f" ({missing}/{total} {rest})"
     return Series(label, [Point(values[0], 0.0), *steps] if values else [], transport, "steps")
 
 

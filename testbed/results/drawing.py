@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from testbed.results.charts import Axis, Chart, Point, Series
+from testbed.results.drawing_maps import draw_map, draw_tree
 from testbed.results.files import replace_file, write_csv
 from testbed.results.styles import FLOOR_COLOUR, SPAN_COLOURS, LineStyle, styles_for
 
@@ -30,6 +32,7 @@ Legend = list[tuple[Artist, str]]
 # Inches.
 _LEFT, _RIGHT, _BOTTOM, _TOP, _PLOT_HEIGHT = 0.72, 0.22, 0.48, 0.1, 2.1
 _LEGEND_ROW, _LEGEND_HANDLE, _CHARACTER, _ROW = 0.18, 0.55, 0.072, 0.24
+_NODE_ROW, _BAR_MARGIN = 0.5, 0.9
 _MAX_MARKERS = 25
 _SETTINGS: dict[Any, Any] = {
     "font.size": 9,
@@ -94,8 +97,17 @@ def _draw(chart: Chart) -> Figure:
     figure = _StyledFigure()
     figure.set_label(chart.name)
     axes = figure.add_axes((0, 0, 1, 1))
-    left, height = _LEFT, _PLOT_HEIGHT
-    if chart.x is None:
+    left, right, height, legend, bar = _LEFT, _RIGHT, _PLOT_HEIGHT, Legend(), None
+    if any(series.kind == "branch" for series in chart.series):
+        left, height = _RIGHT, _NODE_ROW * draw_tree(axes, chart, _shortened)
+    elif chart.x and chart.shade:
+        right, bar = _BAR_MARGIN, figure.add_axes((0, 0, 1, 1))
+        height = chart.width - left - right
+        draw_map(axes, chart, bar)
+        _set_axis(axes, "x", chart.x)
+        _set_axis(axes, "y", chart.y)
+        _set_axis(bar, "y", replace(chart.shade, from_zero=False))
+    elif chart.x is None:
         legend = _draw_rows(axes, chart.series)
         longest = max(len(label.get_text()) for label in axes.get_yticklabels())
         left, height = 0.2 + _CHARACTER * longest, _ROW * (len(axes.get_yticks()) + 1)
@@ -112,10 +124,14 @@ def _draw(chart: Chart) -> Figure:
         legend.append((hollow, chart.cut_short_label))
     whole = _BOTTOM + height + _TOP + _add_legend(figure, legend, chart.width)
     figure.set_size_inches(chart.width, whole)
-    plot_width = chart.width - left - _RIGHT
+    plot_width = chart.width - left - right
     axes.set_position(
         (left / chart.width, _BOTTOM / whole, plot_width / chart.width, height / whole)
     )
+    if bar:
+        bar.set_position(
+            (1 - (right - 0.1) / chart.width, _BOTTOM / whole, 0.12 / chart.width, height / whole)
+        )
     return figure
 
 
@@ -140,12 +156,12 @@ def _draw_lines(axes: Axes, all_series: Sequence[Series]) -> Legend:
         xs, ys = [point.x for point in series.points], [point.y for point in series.points]
         marker = "_" if len(xs) == 1 else ""
         (line,) = axes.plot(xs, ys, ":", color=FLOOR_COLOUR, linewidth=1.1, marker=marker, ms=14)
-    return [*legend, (line, "floor")] if floors else legend
+    return [*legend, (line, floors[0].label.partition(" of ")[0])] if floors else legend
 
 
 def _marked(series: Series) -> slice:
     count = len(series.points)
-    if series.kind == "steps":
+    if series.kind in ("steps", "curve"):
         return slice(count // 2, None, max(1, count // 2 - 1 + count % 2))
     return slice(None, None, max(1, math.ceil(count / _MAX_MARKERS)))
 

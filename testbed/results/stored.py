@@ -18,6 +18,8 @@ from testbed.results.files import FORMAT, Row, metrics_from_json, read_csv, read
 
 T = TypeVar("T")
 
+ARRIVED = ("delivered", "partial")
+"""The outcomes of a transfer that its recipient could use."""
 _TEXT_COLUMNS = {"direction", "kind", "outcome", "group", "cause"}
 # What a report reads. It must not count on a column that format 1 did not have.
 _NEEDED = {
@@ -26,11 +28,14 @@ _NEEDED = {
     " floor_seconds floor_gnb_packets floor_ue_packets",
     "transfers": "round client direction kind outcome message start end",
     "backhaul": "round edge direction kind outcome message start end",
+    "tracks": "client x y snr_db",
     "edges": "round edge group cause",
-    "clients": "round client group cause",
+    "clients": "round client group cause compute_seconds",
 }
 _OTHER_NUMBERS = (
     "train_seconds",
+    "compute_joules",
+    "radio_joules",
     "scoring_seconds",
     "paused_seconds",
     "gnb_air_bytes",
@@ -81,6 +86,15 @@ class StoredRun:
     @cached_property
     def rounds(self) -> list[dict[str, Any]]:
         return self.table("rounds")
+
+    @cached_property
+    def transfers(self) -> list[dict[str, Any]]:
+        return self.table("transfers")
+
+    @cached_property
+    def clients(self) -> list[dict[str, Any]]:
+        """Without the rows of those that a round left alone."""
+        return self.table("clients", _took_part)
 
     @cached_property
     def metric_names(self) -> list[str]:
@@ -171,6 +185,10 @@ def _typed_rows(file: Path) -> Iterator[dict[str, Any]]:
             yield {n: read(c) for n, read, c in zip(header, readers, cells, strict=True)}
         except ValueError as error:
             raise ValueError(f"line {number}: {error}") from None
+
+
+def _took_part(row: Row) -> bool:
+    return bool(row["cause"]) or row["compute_seconds"] >= 0 or row.get("update") != "not asked"
 
 
 def _is_metric(column: str) -> bool:

@@ -44,14 +44,13 @@ _TRANSPORT_COLOURS = {
     "quic": "#cc79a7",
     "udp": "#6b6b6b",
     "flower": "#6b3e13",
-    "ideal": "#332288",
 }
 _TRANSPORTS = {
     name: LineStyle(colour, marker, dashes)
     for (name, colour), marker, dashes in zip(
         _TRANSPORT_COLOURS.items(), _MARKERS, _DASHES, strict=False
     )
-}
+} | {"ideal": LineStyle("#332288", "X", ())}
 # For series that are not transports, mostly from Paul Tol's muted palette.
 _OTHER_COLOURS = (
     "#332288",

@@ -29,6 +29,16 @@ def time_unit(seconds: float) -> tuple[float, str]:
     return (3600, "h") if seconds >= 3 * 3600 else (60, "min") if seconds >= 1000 else (1, "s")
 
 
+def energy(joules: float) -> str:
+    scale, unit = energy_unit(joules)
+    return f"{number(joules / scale)} {unit}"
+
+
+def energy_unit(joules: float) -> tuple[float, str]:
+    units = ((1e6, "MJ"), (1e3, "kJ"), (1, "J"))
+    return next(((scale, unit) for scale, unit in units if joules >= scale), (1e-3, "mJ"))
+
+
 def percent(share: float) -> str:
     return f"{share * 100:.4g}%"
 

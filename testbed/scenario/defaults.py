@@ -12,7 +12,7 @@ def changed_keys(scenario: Scenario) -> list[str]:
     """Dotted, as in the written scenario."""
     link = Link().with_defaults().written()
     usual = flatten({"config": scenario.app.defaults, "link": link})
-    untouched = _at_default(scenario, "")
+    untouched = _at_default(scenario, "") - {"rounds"}
     for key, field in Scenario.model_fields.items():
         value = getattr(scenario, key)
         if isinstance(choice := getattr(value, "choice", value), Choice):
@@ -30,5 +30,4 @@ def _at_default(settings: BaseModel, prefix: str) -> set[str]:
         flatten(settings.model_dump(mode="json", by_alias=True, exclude_defaults=leave), prefix)
         for leave in (False, True)
     )
-    # A key that was left out may still be written, with a value that others decide.
-    return {key for key in whole.keys() - given.keys() if whole[key] is not None}
+    return whole.keys() - given.keys()

@@ -91,7 +91,11 @@ def scraped(prometheus, tmp_path_factory):
         link={"loss": 0.2},
         compute="1s",
         round_timeout="3s",
-        groups={"cut": {"clients": [2], "link": {"schedule": [{"at": "1.5s", "loss": 1}]}}},
+        radio={"model": "textbook", "radius": "100m"},
+        groups={
+            "cut": {"clients": [2], "link": {"schedule": [{"at": "1.5s", "loss": 1}]}},
+            "far": {"clients": [1], "edge": {"aggregate": "store"}},
+        },
     )
     out, pages = folder / 'my "run*', [""]
 

@@ -19,7 +19,12 @@ def test_reports_open_offline_with_no_error_and_no_overlap(tmp_path):
     grid = {"link.loss": losses, "transport": ["tcp", "udp", "fountain"], "clients": [1, 2]}
     record_sweep(tmp_path / "lines", grid, repeats=2)
     record_sweep(tmp_path / "rows", {}, {AWKWARD: {"clients": 3}, "_plain": None}, repeats=2)
-    pages = [build_report([tmp_path / name]).as_uri() for name in ("run", "lines", "rows")]
+    groups = {AWKWARD: {"share": "50%", "edge": {"aggregate": "store"}}}
+    cell = {"radio": {"model": "textbook", "speed": "20m/s"}, "energy": {"compute": "2W"}}
+    record(
+        tmp_path / "cell", draft(clients=8, groups=groups, **cell).resolve(), run_events(8, [2.0])
+    )
+    pages = [build_report([tmp_path / name]).as_uri() for name in ("run", "lines", "rows", "cell")]
 
     inspector = Path(__file__).with_name("inspect_pages.html").as_uri()
     flags = "--headless --no-sandbox --disable-gpu --allow-file-access-from-files --dump-dom"

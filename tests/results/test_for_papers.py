@@ -22,7 +22,7 @@ def sweep(tmp_path_factory):
         ("server.train_loss", "train loss"),
         ("train.train_loss", "training loss"),
         ("evaluate.eval_acc", "clients' test accuracy"),
-        ("server.macro-f1", "test macro F1"),
+        ("server.macro-f1", "macro F1"),
     ],
 )
 def test_a_metric_is_named_for_a_reader(column, words):

@@ -241,7 +241,7 @@ def test_an_infinite_metric_is_shown_as_one(tmp_path):
     assert (
         testbed.load(tmp_path / "diverged").attrs["summary"]["metrics"]["server.loss"] == math.inf
     )
-    assert "Test loss is inf after 2 rounds" in build_report([tmp_path / "diverged"]).read_text()
+    assert "Loss is inf after 2 rounds" in build_report([tmp_path / "diverged"]).read_text()
     html = build_report([tmp_path / "diverged", tmp_path / "sound"], out=tmp_path).read_text()
     assert "is 0.25 with sound, against inf with diverged." in html
 

@@ -25,6 +25,14 @@ def transport_of(runs: Sequence[StoredRun]) -> str | None:
     return transports.pop() if len(transports) == 1 else None
 
 
+def sends_packets(runs: Sequence[StoredRun]) -> bool:
+    return any(run.transport != "ideal" for run in runs)
+
+
+def counts_energy(runs: Sequence[StoredRun]) -> bool:
+    return all(run.summary.get("energy_joules") is not None for run in runs)
+
+
 def learning_curves(
     cells: Mapping[str, Sequence[StoredRun]], metric: str, suffix: str = ""
 ) -> Iterator[Figure]:
@@ -35,6 +43,9 @@ def learning_curves(
         "bytes": _total(runs, "Bytes sent, both ways", air_bytes, wording.size_unit),
         "uplink bytes": _total(runs, "Bytes sent on the uplink", _uplink_bytes, wording.size_unit),
     }
+    if counts_energy(runs):
+        spent = itemgetter("energy_joules")
+        costs["energy"] = _total(runs, "Energy of all clients", spent, wording.energy_unit)
     for name, (label, cost) in costs.items():
         curves = {label: _curve(cell, metric, cost) for label, cell in cells.items()}
         # One cell may well spend a hundredth of what another does.

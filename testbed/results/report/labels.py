@@ -2,6 +2,8 @@
 
 import re
 
+from testbed.results.wording import is_accuracy
+
 _SOURCES = {
     "server": "test {}",
     "train": "training {}",
@@ -34,6 +36,8 @@ def metric(column: str) -> str:
             return f"{first} {rest}"
         if first.startswith(source[:4]):
             return _SOURCES[source].format(rest)
+    if source == "server" and not is_accuracy(name):
+        return _words(name)  # It may be of anything, and of any data.
     return _SOURCES[source].format(_words(name))
 
 

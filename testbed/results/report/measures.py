@@ -121,6 +121,14 @@ AIR_BYTES = Measure(
     lambda run: fmean(map(air_bytes, run.rounds)) / 1e6,
     _megabytes,
 )
+ENERGY = Measure(
+    "energy",
+    "Energy a round",
+    Axis("Energy a round (J)", from_zero=True),
+    "Of all clients together.",
+    _a_round("energy_joules"),
+    wording.energy,
+)
 DELIVERED = Measure(
     "delivered",
     "Updates delivered",
@@ -158,7 +166,7 @@ def final_metric(metric: str, runs: Cell) -> Measure:
     )
 
 
-def to_target(target: Target) -> list[Measure]:
+def to_target(target: Target, with_energy: bool) -> list[Measure]:
     """A run that never got there counts with all that it spent, as a lower bound."""
 
     def missed(run: StoredRun) -> bool:
@@ -172,6 +180,17 @@ def to_target(target: Target) -> list[Measure]:
         spent = spent_until(run.rounds, target)
         return spent.air_bytes / 1e6 if spent else AIR_BYTES.of_run(run) * len(run.rounds)
 
+    def joules(run: StoredRun) -> float:
+        spent = spent_until(run.rounds, target)
+        return (spent.energy_joules or 0.0) if spent else run.summary["energy_joules"]
+
+    costs = [
+        ("time-to-target", "Time to target", "Time to target (s)", seconds, wording.duration),
+        ("bytes-to-target", "Bytes to target", "Sent to target (MB)", megabytes, _megabytes),
+    ]
+    if with_energy:
+        label = "Energy to target (J)"
+        costs.append(("energy-to-target", "Energy to target", label, joules, wording.energy))
     caption = f"Until the first round with {captions.goal(target)}."
     hollow = (
         "not reached",
@@ -180,8 +199,5 @@ def to_target(target: Target) -> list[Measure]:
     )
     return [
         Measure(name, title, Axis(label, from_zero=True), caption, of, show, missed, *hollow)
-        for name, title, label, of, show in (
-            ("time-to-target", "Time to target", "Time to target (s)", seconds, wording.duration),
-            ("bytes-to-target", "Bytes to target", "Sent to target (MB)", megabytes, _megabytes),
-        )
+        for name, title, label, of, show in costs
     ]

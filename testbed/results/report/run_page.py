@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 from testbed.core.nodes import DIRECTIONS
@@ -10,17 +11,17 @@ from testbed.results import wording
 from testbed.results.charts import Axis, Chart, Point, Series
 from testbed.results.files import Row
 from testbed.results.report import captions, labels
-from testbed.results.report.curves import learning_curves
+from testbed.results.report.client_figures import distributions
+from testbed.results.report.curves import learning_curves, sends_packets
+from testbed.results.report.maps import cell_maps, topology
 from testbed.results.report.page import Figure, Page, Section, Table
 from testbed.results.report.tables import first_rows, link_table, record_table, trace_table
-from testbed.results.stored import StoredRun
+from testbed.results.stored import ARRIVED, StoredRun
 from testbed.results.target import spent_until
 from testbed.scenario.study import Target
 
 # More than this cannot be told apart. transfers.csv holds all.
 _MAX_CLIENTS, _MAX_ROUNDS, _MAX_TRANSFERS = 24, 10, 2000
-_CAME = ("delivered", "partial")
-_TRANSFERS_OF = {"client": "transfers", "edge": "backhaul"}
 _ROUND = Axis("Round", whole=True)
 
 
@@ -33,14 +34,14 @@ def timeline(run: StoredRun, lane: str = "client") -> Figure:
     """Each client's download, compute and upload along the run's clock, or each edge's."""
     rounds = run.rounds[:_MAX_ROUNDS]
     round_ends = {row["round"]: _end(row) for row in rounds}
-    transfers = run.table(_TRANSFERS_OF[lane], lambda row: row["round"] in round_ends)
-    transfers = [row | {"client": row[lane]} for row in transfers]
+    every = run.transfers if lane == "client" else run.table("backhaul")
+    transfers = [row | {"client": row[lane]} for row in every if row["round"] in round_ends]
     taking_part = sorted({row["client"] for row in transfers})
     shown = set(taking_part[:_MAX_CLIENTS])
     transfers = [row for row in transfers if row["client"] in shown]
     drawn = transfers[:_MAX_TRANSFERS]
 
-    unfinished = run.table("clients", lambda row: row.get("update") == "unfinished")
+    unfinished = [row for row in run.clients if row.get("update") == "unfinished"]
     under_way = {(row["round"], row["client"]) for row in unfinished if lane == "client"}
     edges = run.details.get("topology", {}).get("edges", ()) if lane == "edge" else ()
     relays = {edge["edge"] for edge in edges if edge["aggregate"] is not True}
@@ -78,7 +79,7 @@ def timeline(run: StoredRun, lane: str = "client") -> Figure:
         )
         for row in drawn
         if row["direction"] == "downlink"
-        and row["outcome"] in _CAME
+        and row["outcome"] in ARRIVED
         and row["client"] not in relays
         for key in [(row["message"], row["client"])]
     ]
@@ -106,7 +107,8 @@ def timeline(run: StoredRun, lane: str = "client") -> Figure:
 def compose(run: StoredRun, target: Target | None) -> Page:
     scenario, summary = run.scenario, run.summary
     metric = captions.metric_worth_showing([run], target)
-    rounds = [timeline(run), _round_time(run), _packets(run)] if run.rounds else []
+    rounds = [timeline(run), _round_time(run)] if run.rounds else []
+    rounds += [_packets(run)] if rounds and sends_packets([run]) else []
     backhaul = summary.get("backhaul")
     if rounds and backhaul and backhaul["downlink"]["payload_bytes"]:
         rounds.insert(1, timeline(run, "edge"))
@@ -123,6 +125,7 @@ def compose(run: StoredRun, target: Target | None) -> Page:
         sections=[
             Section("Learning", learning),
             Section("Rounds", rounds),
+            Section("Clients", [*cell_maps(run), *topology(run), *distributions(run)]),
             Section("Missed rounds", tables=_missed(run)),
             Section("Traffic", tables=[_traffic(summary)]),
             Section("Traffic on the backhauls", tables=[_traffic(backhaul)] if backhaul else []),
@@ -167,6 +170,8 @@ def _findings(run: StoredRun, metric: str | None, target: Target | None) -> Iter
     }
     if text := " ".join(sentence for sentence, count in sentences.items() if count):
         yield text
+    if (joules := summary.get("energy_joules")) is not None:
+        yield f"The clients spent {wording.energy(joules)} in all."
     if summary.get("clock") == "virtual":
         yield "All times are simulated, on the virtual clock."
     yield from captions.scoring([run])
@@ -191,7 +196,7 @@ def _by_round(run: StoredRun, column: str, label: str, transport: str | None) ->
 def _round_time(run: StoredRun) -> Figure:
     series = _by_round(run, "seconds", run.transport, run.transport)
     y = Axis("Round time (s)", from_zero=True)
-    caption = f"{captions.ROUND_TIME} {captions.FLOOR}"
+    caption = f"{captions.ROUND_TIME} {captions.FLOOR}" if series[1:] else captions.ROUND_TIME
     return Figure("Round time", Chart("round-time", _ROUND, y, series, "timed out"), caption)
 
 
@@ -205,7 +210,7 @@ def _packets(run: StoredRun) -> Figure:
 
 def _missed(run: StoredRun) -> list[Table]:
     rounds: dict[tuple[int, str, str], list[int]] = defaultdict(list)
-    for row in run.table("clients", lambda row: row["cause"]):
+    for row in filter(itemgetter("cause"), run.clients):
         rounds[int(row["client"]), row["group"], row["cause"]].append(int(row["round"]))
     rows = [
         (client, group, wording.spans(missed), cause)

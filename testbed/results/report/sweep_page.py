@@ -6,9 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from testbed.results import wording
-from testbed.results.charts import Axis, Chart, Point, Series, cdf_series, spans_decades
+from testbed.results.charts import Axis, Chart, Point, Series, cdf_series, share_axis, spans_decades
 from testbed.results.report import captions, measures
-from testbed.results.report.curves import learning_curves, transport_of
+from testbed.results.report.client_figures import participation
+from testbed.results.report.curves import (
+    counts_energy,
+    learning_curves,
+    sends_packets,
+    transport_of,
+)
 from testbed.results.report.findings import findings
 from testbed.results.report.grid import Grid, Line, Panel, in_even_parts, label_of, lay_out
 from testbed.results.report.measures import Cell, Measure
@@ -32,13 +38,13 @@ def compose(title: str, runs: Sequence[StoredRun], target: Target | None) -> Pag
     grid = lay_out(done)
     metric = captions.metric_worth_showing(done, target)
     final = measures.final_metric(metric, done) if metric else None
-    aims = measures.to_target(target) if target else []
+    aims = measures.to_target(target, counts_energy(done)) if target else []
     shown = [
         *aims,
         measures.ROUND_TIME,
-        measures.GNB_PACKETS,
-        measures.UE_PACKETS,
+        *([measures.GNB_PACKETS, measures.UE_PACKETS] if sends_packets(done) else []),
         measures.AIR_BYTES,
+        *([measures.ENERGY] if counts_energy(done) else []),
         *([final] if final else []),
     ]
     trained = any(run.summary["updates"]["expected"] for run in done)
@@ -177,19 +183,19 @@ def _spread(xs: list[float], count: int) -> list[float]:
 
 
 def _round_by_round(cells: dict[str, Cell], metric: str | None, suffix: str) -> Iterator[Figure]:
-    for measure, column in (
-        (measures.ROUND_TIME, "seconds"),
-        (measures.GNB_PACKETS, "gnb_packets"),
-        (measures.UE_PACKETS, "ue_packets"),
-    ):
+    columns = [(measures.ROUND_TIME, "seconds")]
+    if sends_packets([run for cell in cells.values() for run in cell]):
+        columns += [(measures.GNB_PACKETS, "gnb_packets"), (measures.UE_PACKETS, "ue_packets")]
+    for measure, column in columns:
         series = [_cdf(label, cell, column) for label, cell in cells.items()]
         x = Axis(measure.axis.label, spans_decades(p.x for each in series for p in each.points))
-        y = Axis("Share of rounds", percent=True, from_zero=True, ticks=(0, 0.25, 0.5, 0.75, 1))
+        y = share_axis("Share of rounds")
         caption = "All rounds of all repeats. A curve ends below 100% by the share that timed out."
         chart = Chart(f"{measure.name}-cdf{suffix}", x, y, series)
         yield Figure(f"{measure.title}: distribution", chart, caption)
     if metric:
         yield from learning_curves(cells, metric, suffix)
+    yield from participation(cells, suffix)
 
 
 def _cdf(label: str, cell: Cell, column: str) -> Series:

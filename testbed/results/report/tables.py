@@ -8,7 +8,7 @@ from testbed.results.report.page import Table
 from testbed.results.stored import StoredRun
 from testbed.results.traces import megabits
 
-_MAX_ROWS = 500
+_MAX_ROWS = 200
 
 
 def first_rows(
