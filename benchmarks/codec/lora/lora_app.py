@@ -22,7 +22,7 @@ from testbed.apps.common.settings import TrainingSettings
 from testbed.apps.common.strategies import Averaging
 from testbed.apps.v2x.datasets import UCC
 
-_TOKENIZER = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+_TOKENIZER = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
 _TOKENS = 64  # Most of one row. More would let the model copy each row from the last.
 _HELD_OUT = 5  # One log in so many.
 Log = list[str]
