@@ -22,6 +22,7 @@ from testbed.core.events.link import (
 from testbed.core.events.run import Stop
 from testbed.core.nodes import SERVER
 from testbed.core.topology import Topology
+from testbed.link.network import NetworkSpec
 from testbed.link.settings import Cell, Link, resolve
 
 BARE_VETH = "bare"
@@ -83,8 +84,10 @@ def rig(
     emulator: str = "userspace",
     pcap_folder: Path | None = None,
     topology: Topology | None = None,
+    radio: Any = None,
 ) -> Iterator[Rig]:
     """Each node's link, and the server's cell, are as a scenario writes them. A star by default."""
+    radios = NetworkSpec.star(links, radio=radio).radios
     order = AirOrder(
         emulator=emulator,
         in_containers=False,
@@ -93,6 +96,7 @@ def rig(
         links=[resolve(Link.model_validate(link)).written() for link in links],
         cells={SERVER: Cell.model_validate(cell).written()} if cell else {},
         pcap_folder=str(pcap_folder) if pcap_folder else None,
+        radios={client: own.written() for client, own in radios.items()},
     )
     near, far = Channel.pair()
     # The tools keep their rights across exec only as root, if only of a user namespace.
