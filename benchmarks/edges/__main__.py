@@ -19,14 +19,16 @@ COSTS = {"seconds": ("time", "s"), "energy_joules": ("energy", "J")}
 
 
 def backhaul(folder: Path) -> Iterator[Result]:
-    """With 50 clients and 5 edges, over `fountain`. About 10 s."""
-    run = testbed.run(SCENARIO, {"transport": "fountain", "rounds": 3}, out=folder, quiet=True)
-    summary = run.attrs["summary"]
-    for direction in DIRECTIONS:
-        for key in ("payload_bytes", "air_bytes"):
-            share = summary["backhaul"][direction][key] / summary[direction][key]
-            check = f"backhaul over clients' links, {direction} {key}"
-            yield Result(check, f"{share:.4f}", "0.1, within 5%", abs(share - 0.1) <= 0.005)
+    """With 50 clients and 5 edges, over `fountain`, whose overhead depends on the link. 20 s."""
+    alike = {"groups.*.edge.backhaul": {"rate": "10Mbit", "delay": "5ms"}}
+    for name, keys in {"like-the-clients": alike, "slow": {}}.items():
+        keys = {"transport": "fountain", **keys}
+        summary = testbed.run(SCENARIO, keys, out=folder / name, quiet=True).attrs["summary"]
+        for direction in DIRECTIONS:
+            for key in ("payload_bytes", "air_bytes"):
+                share = summary["backhaul"][direction][key] / summary[direction][key]
+                check = f"{name} backhaul's share, {direction} {key}"
+                yield Result(check, f"{share:.4f}", "0.1, within 5%", abs(share - 0.1) <= 0.005)
 
 
 def edge_rounds(folder: Path) -> Iterator[Result]:
@@ -53,4 +55,4 @@ def edge_rounds(folder: Path) -> Iterator[Result]:
 
 
 if __name__ == "__main__":
-    run_parts("edges", [backhaul, edge_rounds], (52, 32, 14))
+    run_parts("edges", [backhaul, edge_rounds], (58, 30, 14))

@@ -125,7 +125,7 @@ def test_the_recipes_backhaul_carries_a_tenth_of_the_clients_bytes(tmp_path):
     run = Run(tmp_path / "out", 0, "")
     for direction in ("uplink", "downlink"):
         backhaul, clients = run.summary["backhaul"][direction], run.summary[direction]
-        assert backhaul["payload_bytes"] / clients["payload_bytes"] == pytest.approx(0.1, 0.03)
+        assert backhaul["payload_bytes"] / clients["payload_bytes"] == pytest.approx(0.1, 0.05)
     topology = json.loads((run.folder / "details.json").read_text())["topology"]
     assert [len(edge["clients"]) for edge in topology["edges"]] == [10] * 5
     assert call_testbed("report", run.folder).returncode == 0
