@@ -68,6 +68,7 @@ def _requirement(module: str, app: App) -> str:
 def unload() -> None:
     """What Python does for an app at exit, and a forked process leaves out."""
     atexit._run_exitfuncs()
+    gc.unfreeze()  # Frozen objects are not listed.
     for file in gc.get_objects():
         if issubclass(type(file), io.IOBase):
             with suppress(ValueError, OSError):  # It is closed already.

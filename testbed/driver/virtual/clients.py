@@ -23,7 +23,7 @@ from testbed.core.events.learning import ClientWorked, MessageDecoded, MessageSe
 from testbed.core.events.transport import SendEnded
 from testbed.core.nodes import Direction
 from testbed.driver.virtual.analog import AnalogUplink
-from testbed.driver.virtual.jobs import Job, Result, WorkerFailed, dumps, shippable
+from testbed.driver.virtual.jobs import LOAD, Job, Result, WorkerFailed, dumps, shippable
 from testbed.driver.virtual.pool import WorkerDied, WorkerPool
 from testbed.driver.virtual.simulation import Simulation
 from testbed.driver.virtual.state_store import StateStore, Stored
@@ -84,7 +84,7 @@ class Clients:
     def load(self) -> list[Event]:
         """Waits for a first worker, and returns what the app's import has reported."""
         try:
-            result: Result = pickle.loads(self._pool.submit(b"").result())
+            result: Result = pickle.loads(self._pool.submit(LOAD).result())
         except WorkerDied as death:
             raise RunError(f"The ClientApp did not load: {death}. See logs/.") from None
         if result.failure:

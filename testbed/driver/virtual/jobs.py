@@ -14,6 +14,9 @@ from testbed.core.events.learning import AppOrder
 from testbed.core.events.run import Failed
 
 ENTRY = "testbed.driver.virtual.worker:start"
+LOAD = b""
+"""A job whose result has what the app's import has reported."""
+UNLOAD = b"unload"
 HUNG = signal.SIGPROF
 """Ends a worker whose ClientApp does not yield at its deadline."""
 

@@ -20,7 +20,7 @@ from testbed.core.channel import Channel, ChannelClosed
 from testbed.core.events import Event
 from testbed.core.events.run import SimulationOrder
 from testbed.driver.virtual import app_time
-from testbed.driver.virtual.jobs import ENTRY, Orders, WorkerFailed
+from testbed.driver.virtual.jobs import ENTRY, UNLOAD, Orders, WorkerFailed
 from testbed.driver.virtual.pool import WorkerPool
 from testbed.flower.preload import preload
 from testbed.runtime.child import describe_failure
@@ -28,6 +28,8 @@ from testbed.runtime.orders import AppOrders
 from testbed.scenario import Scenario
 
 _FLUSH_SECONDS = 0.1
+_UNLOAD_SECONDS = 5
+_SWITCH_SECONDS = 5e-4  # The threads that feed the workers wait so long for the GIL, each time.
 
 
 class Process:
@@ -121,7 +123,9 @@ def main(channel: Channel) -> NoReturn:
         process.on_tick.append(run.watch)
         gc.freeze()
         gc.enable()
+        sys.setswitchinterval(_SWITCH_SECONDS)
         run.play()
+        pool.finish(UNLOAD, _UNLOAD_SECONDS)
     except BaseException as error:
         process.abort(error)
     process.end()

@@ -1,5 +1,6 @@
 """Worker processes that turn jobs into results, both as bytes."""
 
+import gc
 import os
 import pkgutil
 import signal
@@ -8,6 +9,7 @@ import struct
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -15,7 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import BinaryIO, Protocol
+from typing import Protocol
 
 _LENGTH = struct.Struct("<Q")
 _ATTEMPTS = 4
@@ -47,7 +49,6 @@ class LocalWorker:
     def __init__(self, entry: str, argument: bytes, log: Path, variables: dict[str, str]) -> None:
         self._argument = argument
         self._socket, far = socket.socketpair()
-        self._reader = self._socket.makefile("rb")
         self._killing = threading.Lock()
         self._watchdog = subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, process_group=0)
         with far, log.open("ab") as output:
@@ -68,7 +69,7 @@ class LocalWorker:
     def call(self, job: bytes) -> bytes:
         try:
             _write(self._socket, job)
-            return _read(self._reader)
+            return _read(self._socket)
         except (EOFError, OSError):
             self.kill()
             status = self._process.wait()
@@ -93,7 +94,6 @@ class LocalWorker:
             self._socket.shutdown(socket.SHUT_RDWR)
 
     def __del__(self) -> None:
-        self._reader.close()
         self._socket.close()
 
 
@@ -118,6 +118,8 @@ class WorkerPool:
         self._closed = False
         self._running: dict[Future[bytes], Worker] = {}
         self._workers = [self._new_worker(number) for number in range(workers)]
+        self._last_job: bytes | None = None
+        self._ready: set[threading.Thread] = set()
         for number in range(workers):
             threading.Thread(target=self._serve, args=[number], daemon=True).start()
 
@@ -137,15 +139,28 @@ class WorkerPool:
                 if worker := self._running.pop(future, None):
                     worker.kill()
 
+    def finish(self, job: bytes, seconds: float) -> None:
+        """Gives each worker that is ready a last job, and waits so long for all. Close it then."""
+        self._last_job, end = job, time.monotonic() + seconds
+        self._take_no_more()
+        for thread in list(self._ready):
+            thread.join(end - time.monotonic())
+
     def close(self) -> None:
         """Ends the workers, and with them the jobs that are left."""
+        self._take_no_more()
+        for worker in self._workers:
+            worker.kill()
+
+    def _take_no_more(self) -> None:
         with self._lock:
+            if self._closed:
+                return
             self._closed = True
         with suppress(Empty):
             while task := self._tasks.get_nowait():
                 self.kill(task.future)
-        for worker in self._workers:
-            worker.kill()
+        for _ in self._workers:
             self._tasks.put(None)
 
     def _new_worker(self, number: int) -> Worker:
@@ -172,8 +187,13 @@ class WorkerPool:
                 if task := self._next_task(None):
                     self._finish(task, None, error)
             else:
+                self._ready.add(threading.current_thread())
                 while (task := self._next_task(worker)) and self._run(task, worker):
                     pass
+                if not task and self._last_job:
+                    with suppress(Exception):  # The run has its results.
+                        worker.call(self._last_job)
+                self._ready.remove(threading.current_thread())
             if worker:
                 worker.kill()
             worker = None
@@ -227,21 +247,30 @@ def _write(connection: socket.socket, data: bytes) -> None:
     connection.sendall(data)
 
 
-def _read(reader: BinaryIO) -> bytes:
-    if len(header := reader.read(_LENGTH.size)) == _LENGTH.size:
-        (size,) = _LENGTH.unpack(header)
-        if len(data := reader.read(size)) == size:
-            return data
-    raise EOFError
+def _read(connection: socket.socket) -> bytes:
+    (size,) = _LENGTH.unpack(_read_all(connection, _LENGTH.size))
+    return _read_all(connection, size)
+
+
+def _read_all(connection: socket.socket, size: int) -> bytes:
+    """In one call if it can, since after each this thread must win back the GIL."""
+    data = b""
+    while len(data) < size:
+        if not (piece := connection.recv(min(size - len(data), 1 << 30), socket.MSG_WAITALL)):
+            raise EOFError
+        data += piece
+    return data
 
 
 def _work(entry: str, connection: socket.socket) -> None:
     connection.set_inheritable(False)
-    reader = connection.makefile("rb")
-    handle = pkgutil.resolve_name(entry)(_read(reader))
+    gc.disable()  # Imports make many objects, and little garbage.
+    handle = pkgutil.resolve_name(entry)(_read(connection))
+    gc.freeze()
+    gc.enable()
     _write(connection, b"")
-    while reader.peek(1):
-        _write(connection, handle(_read(reader)))
+    while connection.recv(1, socket.MSG_PEEK):
+        _write(connection, handle(_read(connection)))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """A worker: answers the requests of any client, on a clock that starts with each job."""
 
 import faulthandler
-import gc
 import os
 import pickle
 import signal
@@ -22,7 +21,7 @@ from testbed.core.events import Event
 from testbed.core.events.learning import ClientBusy, Notice
 from testbed.driver.virtual import app_time
 from testbed.driver.virtual.early_reading import EarlyReading
-from testbed.driver.virtual.jobs import HUNG, Job, Orders, Result, dumps, shippable
+from testbed.driver.virtual.jobs import HUNG, LOAD, UNLOAD, Job, Orders, Result, dumps, shippable
 from testbed.driver.virtual.standstill import Standstill
 from testbed.flower.driver import Overdue
 from testbed.flower.preload import preload
@@ -42,21 +41,18 @@ class _TooEarly(BaseException):
 
 
 def start(argument: bytes) -> Callable[[bytes], bytes]:
-    """An empty job gets what the app's import has reported."""
     orders = msgspec.msgpack.decode(argument, type=Orders)
     driver = _WorkerDriver(orders.first.threads)
     app_time.install(orders.first.app_folder)
     try:
-        gc.disable()  # Imports make many objects, and little garbage.
         preload(orders.first.app_folder)
         from testbed.flower.client import Client, Responder
+        from testbed.flower.loading import unload
         from testbed.flower.seeding import once_imported
 
         once_imported("torch", driver.watch_torch)
         responder = Responder(orders.order(0), driver)
         app_time.stamp_messages(driver.stamp)
-        gc.freeze()
-        gc.enable()
     except Exception as error:
         failed = dumps(Result(failure=describe_failure(error)))
         return lambda _: failed
@@ -76,8 +72,13 @@ def start(argument: bytes) -> Callable[[bytes], bytes]:
         return result
 
     def handle(job: bytes) -> bytes:
+        if job == LOAD:
+            return loaded
+        if job == UNLOAD:
+            unload()
+            return b""
         try:
-            return dumps(answer(pickle.loads(job))) if job else loaded
+            return dumps(answer(pickle.loads(job)))
         except Exception as error:
             traceback.print_exc()
             return dumps(Result(failure=describe_failure(error)))
