@@ -5,10 +5,18 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from testbed.core.availability import Availability
+from testbed.link.radio.settings import Radio
+from testbed.link.radio.track import Track
 from testbed.link.settings import Capacity, Link
 from testbed.link.traces.settings import Trace
+from testbed.link.traffic import Source
 from testbed.message.settings import CodecSettings, NoiseSettings
 from testbed.scenario import Resources, Scenario
+from testbed.scenario.compute import Compute
+from testbed.scenario.distributions import EXAMPLES
+from testbed.scenario.edge import Backhaul, Edge
+from testbed.scenario.energy import Energy
 from testbed.scenario.faults import Faults
 from testbed.scenario.groups import Group
 from testbed.scenario.schema import REGISTRIES, bundled_options, scenario_schema
@@ -22,9 +30,17 @@ SECTIONS = {
     "Top level": Scenario,
     "`link`": Link,
     "`link.trace`": Trace,
+    "`link.traffic` and `cell.traffic`": Source,
     "`cell`": Capacity,
+    "`radio`": Radio,
+    "`radio.track`": Track,
+    "`compute`": Compute,
+    "`availability`": Availability,
+    "`energy`": Energy,
     "`groups.NAME`": Group,
     "`groups.NAME.faults`": Faults,
+    "`groups.NAME.edge`": Edge,
+    "`groups.NAME.edge.backhaul`": Backhaul,
     "`resources`": Resources,
     "`target`": Target,
     "`sweep`": Sweep,
@@ -32,6 +48,9 @@ SECTIONS = {
     "`noise`": NoiseSettings,
 }
 NOTES = {
+    Scenario: "A value below a key that a group can set may be a [distribution](clients.md): "
+    f"{', '.join(f'`{name}`' for name in EXAMPLES)}.",
+    Backhaul: "It takes the keys of `link`, and these.",
     Capacity: "`cell.uplink` and `cell.downlink` take the same keys, for one direction.",
     Link: "`uplink`, `downlink` and each step of a `schedule` take the keys from `loss` to "
     "`queue`. A step also has `at`, the time since round 1 began.",
@@ -41,7 +60,8 @@ NOTES = {
 def table(model):
     rows = ["| key | default | meaning |", "|---|---|---|"]
     for name, field in model.model_fields.items():
-        rows.append(f"| `{name}` | {default_of(field)} | {meaning(field)} |")
+        if model is not Backhaul or name not in Link.model_fields:
+            rows.append(f"| `{name}` | {default_of(field)} | {meaning(field)} |")
     return "\n".join(rows)
 
 

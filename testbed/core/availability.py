@@ -13,7 +13,7 @@ from testbed.core.settings import BadKey, Settings
 from testbed.core.units import Seconds, format_seconds
 
 SHORTEST_MEAN = 0.1
-_FORMS = "windows, like [[0s, 10min], [1h, 2h]], or mean times, like {on: 10min, off: 5min}"
+_FORMS = "windows, like [[0s, 10min], [1h, 2h]], or means, like {mean_on: 10min, mean_off: 5min}"
 
 
 class Availability(Settings):
@@ -23,9 +23,9 @@ class Availability(Settings):
     """Each is a start and an end since round 1 began; the last may have no end."""
     period: Seconds | None = None
     """The time after which the windows repeat, such as 24h."""
-    on: Seconds | None = None
+    mean_on: Seconds | None = None
     """The mean time online; each time is drawn from the exponential distribution."""
-    off: Seconds | None = None
+    mean_off: Seconds | None = None
     """The mean time offline."""
 
     @model_validator(mode="before")
@@ -44,12 +44,16 @@ class Availability(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.windows is not None and self.on is self.off is None:
+        if self.windows is not None and self.mean_on is self.mean_off is None:
             self._check_windows(self.windows)
-        elif self.on is None or self.off is None or (self.windows, self.period) != (None, None):
+        elif (
+            self.mean_on is None
+            or self.mean_off is None
+            or (self.windows, self.period) != (None, None)
+        ):
             raise ValueError(f"give either {_FORMS}.")
-        elif min(self.on, self.off) < SHORTEST_MEAN:
-            key = "on" if self.on < self.off else "off"
+        elif min(self.mean_on, self.mean_off) < SHORTEST_MEAN:
+            key = "mean_on" if self.mean_on < self.mean_off else "mean_off"
             raise BadKey(key, f"it must be at least {format_seconds(SHORTEST_MEAN)}.")
         return self
 
@@ -65,8 +69,10 @@ class Availability(Settings):
 
     def changes(self, seed: int, client: int) -> Iterator[float]:
         """When it comes online, goes offline, comes again and so on. Then infinity for ever."""
-        if self.on and self.off:
-            yield from _at_random(self.on, self.off, derive_seed(seed, "availability", client))
+        if self.mean_on and self.mean_off:
+            yield from _at_random(
+                self.mean_on, self.mean_off, derive_seed(seed, "availability", client)
+            )
         yield from _merged(self._repeated())
         while True:
             yield math.inf

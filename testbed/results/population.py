@@ -81,7 +81,8 @@ def _flat_link(link: ClientLink) -> _Flat:
             {"at": f"{phase.at}s"} | _changes(*pair)
             for phase, pair in zip(phases[1:], pairwise(conditions), strict=True)
         ]
-        flat |= flatten(conditions[0] | {"schedule": steps}, f"{direction}.")
+        traffic = [source.written() for source in getattr(link, direction).traffic or ()]
+        flat |= flatten(conditions[0] | {"schedule": steps, "traffic": traffic}, f"{direction}.")
     return flat
 
 
@@ -101,7 +102,7 @@ def _link_columns(keys: list[str], flats: list[_Flat]) -> dict[str, str]:
     if not differing.isdisjoint(_CAPACITY):
         differing.update(_CAPACITY)
     columns = {}
-    for condition in (*LinkKeys.model_fields, "schedule"):
+    for condition in (*LinkKeys.model_fields, "schedule", "traffic"):
         names = [name for name in known if name.partition(".")[0] == condition]
         together = (name for name in known if _family(name) == _family(condition))
         agree = all(

@@ -13,6 +13,8 @@ _SHORTHANDS = {
     "backhaul": "profile",
     "compute": "train",
     "trace": "file",
+    "track": "file",
+    "radio": "model",
     "energy": "profile",
     "availability": "windows",
     "edge": _DEFAULTS,

@@ -109,17 +109,26 @@ def _parse(group: str | None, keys: Keys, written: Any, document: dict[str, Any]
         return None
     if keys[0] in ("codec", "noise") and keys[-1] == "name":
         raise ValueError("each has its own options, so draw it whole: codec: {choice: [...]}.")
-    if keys[0] == "availability" and keys[1:] and keys[1].isdecimal():
-        keys = (keys[0], "windows", *keys[1:])
+    keys = _as_written_back(keys)
     fractional = False
-    if keys[0] in FLAT_KEYS:
-        keys = (keys[0], ".".join(keys[1:]))
     if keys[0] == "config":
         defaults = find_app(document.get("app")).defaults
         if flatten(written, f"{keys[1]}.").keys() <= defaults.keys():  # Nested keys of the app's.
             return None
         fractional = isinstance(defaults.get(keys[1]), float)
     return Draw(group, keys, parse_distribution(written, fractional))
+
+
+def _as_written_back(keys: Keys) -> Keys:
+    """The same place in `Scenario.written`, which spells some shorthands out."""
+    first, *rest = keys
+    if first in FLAT_KEYS:
+        return first, ".".join(rest)
+    if first == "availability" and rest and rest[0].isdecimal():
+        return first, "windows", *rest
+    if "traffic" in keys[:-1] and not keys[(below := keys.index("traffic") + 1)].isdecimal():
+        return *keys[:below], "0", *keys[below:]
+    return keys
 
 
 def _folder_in(trace: Any) -> Path | None:

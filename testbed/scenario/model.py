@@ -94,7 +94,7 @@ class Scenario(Settings):
     resources: Resources | None = None
     """CPU and memory limits for each client; they need the `docker` runtime."""
     availability: Availability | None = None
-    """When clients are online: a list of windows, or mean times `on` and `off`."""
+    """When clients are online: a list of windows, or `mean_on` and `mean_off`."""
     energy: Energy | None = None
     """The power that a client draws: a profile's name, or figures."""
     groups: dict[str, Group] = Field(default={})
@@ -184,6 +184,9 @@ class Scenario(Settings):
     def _complete_configs(self) -> None:
         devices = (self.layers.baseline(), *self.devices())
         for device in {id(device.config): device for device in devices}.values():
+            for key, value in device.config.items():  # A spreadsheet may save 2 as 2.0.
+                if type(self.run_config.get(key)) is int and type(value) is float and not value % 1:
+                    device.config[key] = int(value)
             try:
                 device.config.update(self.app.configured(self.run_config | device.config))
             except ValueError as error:

@@ -98,7 +98,12 @@ def parse_cell(text: str) -> Any:
 def write_cell(value: Any) -> Any:
     """Text that would be read as something else gets quotes."""
     if isinstance(value, str):
-        plain = value == value.strip() and value.lower() not in _NO_VALUE and "," not in value
+        plain = (
+            value.isprintable()
+            and value == value.strip()
+            and value.lower() not in _NO_VALUE
+            and "," not in value
+        )
         if plain and not value.startswith(("[", "{", '"')) and parse_cell(value) is value:
             return value
     return value if type(value) in (int, float) else json.dumps(value, ensure_ascii=False)

@@ -12,13 +12,15 @@ from testbed.core.plugins import Registry
 from testbed.core.settings import Settings
 from testbed.message.noise_settings import NOISES
 from testbed.scenario.app import bundled_apps
+from testbed.scenario.distributions import EXAMPLES
+from testbed.scenario.groups import Overrides
 from testbed.scenario.model import Scenario
 from testbed.scenario.transports import ALL_TRANSPORTS
 
 Schema = dict[str, Any]
 
 REGISTRIES: tuple[Registry[Any], ...] = (ALL_TRANSPORTS, CODECS, NOISES, SELECTIONS, ALLOCATIONS)
-_TAKE_A_BARE_NAME = ("Compute", "Link", "Profile", "Trace")
+_TAKE_A_BARE_NAME = ("Backhaul", "Compute", "Link", "Profile", "Radio", "Source", "Trace", "Track")
 _TAKE_A_BARE_NAME_OR_LIST = ("Availability", "Energy")
 
 
@@ -41,6 +43,7 @@ def scenario_schema() -> Schema:
     keys["app"]["examples"] = bundled_apps()
     for name in _TAKE_A_BARE_NAME:
         definitions[name]["type"] = ["object", "string"]
+    definitions["Edge"]["type"] = ["object", "boolean"]
     for name in _TAKE_A_BARE_NAME_OR_LIST:
         definitions[name]["type"] = ["object", "string", "array"]
     for registry in REGISTRIES:
@@ -51,8 +54,42 @@ def scenario_schema() -> Schema:
             for name, model in bundled_options(registry).items()
         }
         keys[registry.kind] = {"description": key["description"], **_plugin(common, options)}
+    _allow_distributions(keys, definitions)
     used = {name: value for name, value in definitions.items() if f"/{name}'" in repr(schema)}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": used}
+
+
+def _allow_distributions(keys: Schema, definitions: Schema) -> None:
+    """In the place of each value below the keys in which clients can differ."""
+    seen = set()
+
+    def widened(schema: Schema) -> Schema:
+        descend(schema)
+        shown = {key: schema.pop(key) for key in ("description", "default") if key in schema}
+        return shown | {"anyOf": [schema, {"$ref": "#/$defs/Distribution"}]}
+
+    def descend(schema: Schema) -> None:
+        if (name := schema.get("$ref", "").rpartition("/")[2]) and name not in seen:
+            seen.add(name)
+            descend(definitions[name])
+        for key, below in schema.get("properties", {}).items():
+            if isinstance(below, dict) and key != "name":
+                schema["properties"][key] = widened(dict(below))
+        if isinstance(schema.get("items"), dict):
+            schema["items"] = widened(schema["items"])
+        for part in (*schema.get("anyOf", ()), *(each["then"] for each in schema.get("allOf", ()))):
+            descend(part)
+
+    for layer in (keys, definitions["Group"]["properties"]):
+        layer |= {key: widened(layer[key]) for key in Overrides.model_fields if key in layer}
+    definitions["Distribution"] = {
+        "description": "Each client draws a value of its own.",
+        "type": "object",
+        "properties": {name: {"description": f"Like {text}"} for name, text in EXAMPLES.items()},
+        "additionalProperties": False,
+        "minProperties": 1,
+        "maxProperties": 1,
+    }
 
 
 def _plugin(common: Schema, options: dict[str, Schema]) -> Schema:

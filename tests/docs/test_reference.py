@@ -4,8 +4,11 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from docs.generate import generated
-from testbed.scenario import read
+from testbed.scenario import Scenario, read
 from testbed.scenario.draft import bundled_names
+from testbed.scenario.schema import scenario_schema
+from testbed.scenario.yaml_text import parse
+from tests.docs.manual import PAGES, blocks
 from tests.support import ROOT
 
 
@@ -26,6 +29,21 @@ def test_the_schema_takes_each_bundled_scenario_as_written_and_as_resolved(schem
     draft = read(name)
     schema.validate(draft.document)
     schema.validate(draft.resolve().written())
+
+
+def test_the_schema_takes_each_scenario_in_the_manual():
+    schema = Draft202012Validator(scenario_schema())
+    for page in PAGES:
+        for document in (parse(text) for language, text in blocks(page) if language == "yaml"):
+            if document.keys() <= Scenario.model_fields.keys():
+                schema.validate({"app": "digits"} | document)
+
+
+def test_the_reference_has_every_key():
+    reference = generated()["reference.md"]
+    for name, definition in scenario_schema()["$defs"].items():
+        for key in definition.get("properties", ()):
+            assert f"`{key}`" in reference, f"Add {name} to docs/generate.py."
 
 
 @pytest.mark.parametrize(

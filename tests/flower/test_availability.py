@@ -80,7 +80,7 @@ def test_windows_repeat_and_join_where_they_touch():
 
 
 def test_random_times_have_their_means_from_the_start():
-    written = {"on": "30s", "off": "10s"}
+    written = {"mean_on": "30s", "mean_off": "10s"}
     lengths = [later - earlier for earlier, later in pairwise(changes(written, 4001))]
     means = [statistics.fmean(lengths[0::2]), statistics.fmean(lengths[1::2])]
     assert means == pytest.approx([30, 10], rel=3.3 / math.sqrt(2000))

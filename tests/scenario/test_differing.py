@@ -16,13 +16,14 @@ MIXED = {
     "compute": {"lognormal": {"median": "2s", "sigma": 0.5}},
     "codec": {"name": "topk", "downlink": "none"},
     "noise": "awgn",
+    "energy": {"profile": {"choice": ["lte", "wifi"]}, "compute": {"uniform": ["500mW", "3W"]}},
     "link": {
         "rate": {"uniform": ["500kbit", "10Mbit"]},
         "downlink": {"rate": "50Mbit", "delay": {"choice": ["10ms", "50ms"]}},
     },
     "config": {"local-steps": {"uniform": [1, 5]}},
     "node_config": {"path": "data/{client}", "sum": "=1+1", "id": {"choice": ["007", "7", "1,5"]}},
-    "availability": {"on": {"exponential": {"mean": "1h", "min": "1s"}}, "off": "1min"},
+    "availability": {"mean_on": {"exponential": {"mean": "1h", "min": "1s"}}, "mean_off": "1min"},
     "groups": {
         "weak": {
             "share": "30%",
@@ -33,7 +34,10 @@ MIXED = {
         },
         "=driving": {
             "share": "30%",
-            "link": {"uplink": {"trace": "traces"}},
+            "link": {
+                "uplink": {"trace": "traces"},
+                "traffic": {"rate": {"uniform": ["1kbit", "9kbit"]}},
+            },
             "codec": "fp16",
             "availability": [["1s", {"uniform": ["2s", "9s"]}]],
             "faults": {"crash": {"uniform": [2, 5]}},
@@ -211,7 +215,7 @@ def test_a_bad_population_names_the_line(tmp_path, text, keys, message):
         ({"groups": {"a": {"share": 1, "config": {"x": 1}}}}, "groups.a.config.x: the app has no"),
         ({"groups": {"a": {"share": 1, "codec": "topk"}}, "transport": "udp"}, "groups.a.codec: "),
         ({"availability": [["5s", "2s"]]}, "availability.windows.0: it must end after it starts"),
-        ({"availability": {"on": "5s"}}, "availability: give either windows"),
+        ({"availability": {"mean_on": "5s"}}, "availability: give either windows"),
     ],
 )
 def test_a_bad_difference_names_the_key(tmp_path, keys, message):
