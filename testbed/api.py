@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -25,7 +25,7 @@ from testbed.results.report.plot import Lines, choose_chart, restyled
 from testbed.scenario import Draft, read
 
 Source = str | Path | Mapping[str, Any]
-Results = str | Path | pd.DataFrame
+Results: TypeAlias = str | Path | pd.DataFrame
 Table = Literal["rounds", "transfers", "clients", "population", "tracks", "backhaul", "edges"]
 
 _TEXT_COLUMNS = dict.fromkeys(("case", "folder", "group", "model_sha256"), str)

@@ -237,7 +237,7 @@ class MessageSettings(Settings):
 
     def _with(self, codec: CodecSettings, noise: NoiseSettings) -> "MessageSettings":
         fields = {key: getattr(self, key) for key in MessageSettings.model_fields}
-        own = {"codec": codec, "noise": noise, "variants": None}
+        own: dict[str, Any] = {"codec": codec, "noise": noise, "variants": None}
         return MessageSettings.model_construct(**fields | own)
 
     def coding(self, direction: Direction) -> Coding:

@@ -32,7 +32,7 @@ def write_population(scenario: Scenario, file: Path) -> None:
         flat = _flat_link if key == "link" else _flat
         flats = {id(value): flat(value) for value in {id(v): v for v in values}.values()}
         varied = scenario.layers.varied(key)
-        named = _named_in_link(varied) if key == "link" else {".".join(keys) for keys in varied}
+        named = _named_in_link(varied) if key == "link" else _named(varied)
         below = _differing(flat(baseline), flats.values(), named)
         columns = _COLUMNS.get(key, _same_names)(below, list(flats.values()))
         header += [f"{key}.{column}" if column else key for column in columns]
@@ -59,8 +59,13 @@ def _differing(baseline: _Flat, flats: Iterable[_Flat], named: set[str]) -> list
     return [key for key, differs in known.items() if differs or f"{key}.".startswith(prefixes)]
 
 
+def _named(varied: set[tuple[str, ...]]) -> set[str]:
+    """A profile stands for all keys beside it."""
+    return {"" if keys[:1] == ("profile",) else ".".join(keys) for keys in varied}
+
+
 def _named_in_link(varied: set[tuple[str, ...]]) -> set[str]:
-    conditions = set()
+    conditions: set[str] = set()
     for keys in varied:
         first = next((key for key in keys if key not in DIRECTIONS), "profile")
         conditions.update(("rate", "delay") if first == "profile" else [first])
@@ -73,7 +78,7 @@ def _same_names(keys: list[str], flats: list[_Flat]) -> dict[str, str]:
 
 
 def _flat_link(link: ClientLink) -> _Flat:
-    flat = {}
+    flat: _Flat = {}
     for direction in DIRECTIONS:
         phases = getattr(link, direction).phases()
         conditions = [_conditions(phase) for phase in phases]

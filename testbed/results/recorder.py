@@ -192,7 +192,7 @@ class Recorder:
                 self._notices.append(f"Round {event.round}: {event.text}")
             case ModemAccount():
                 self._details["modems"][self._scenario.topology.name_of(event.node)] = event
-                for key in filter(None, event.details.get("without_effect", "").split(", ")):
+                for key in filter(None, str(event.details.get("without_effect", "")).split(", ")):
                     self._notices.append(f"link.{key} had no effect: ideal sends no packets.")
             case ModelSaved():
                 self._model_sha256 = event.sha256

@@ -133,8 +133,9 @@ def _as_written_back(keys: Keys) -> Keys:
 
 def _folder_in(trace: Any) -> Path | None:
     file = trace.get("file") if isinstance(trace, dict) else trace
-    named = isinstance(file, str | Path) and file and "\0" not in str(file)
-    return locate(file) if named and locate(file).is_dir() else None
+    if not isinstance(file, str | Path) or not file or "\0" in str(file):
+        return None
+    return locate(file) if locate(file).is_dir() else None
 
 
 def traces_in(folder: Path) -> list[Path]:

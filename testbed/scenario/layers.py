@@ -27,7 +27,8 @@ class Layers:
         population: Population | None,
         seed: int,
     ) -> None:
-        self._layers: dict[str | None, Settings] = {None: scenario, **groups}
+        self._layers: dict[str | None, Settings] = {None: scenario}
+        self._layers.update(groups.items())
         self._population, self._seed = population, seed
         self._draws: dict[tuple[str | None, str], list[Draw]] = defaultdict(list)
         for draw in draws:

@@ -202,7 +202,7 @@ def _columns(header: list[str]) -> list[_Column]:
         if not text or _IGNORED.fullmatch(text):
             continue
         keys, unit = _name_and_unit(text)
-        if keys[0] not in Overrides.model_fields and keys not in zip(_LABELS):
+        if keys[0] not in Overrides.model_fields and ".".join(keys) not in _LABELS:
             known = [*_LABELS, *Overrides.model_fields, *(f"link.{k}" for k in Link.model_fields)]
             hint = f"Did you mean 'link.{keys[0]}'?" if f"link.{keys[0]}" in known else ""
             raise ValueError(
