@@ -62,9 +62,9 @@ class Floors:
         for node, own in node_seconds.items():
             if topology.is_client(node):
                 branches[topology.parents[node]] = max(branches[topology.parents[node]], own)
-        for (parent, way), bits in shared_bits.items():
+        for (parent, way), load in shared_bits.items():
             if capacity := self._network.cell(parent, way):
-                branches[parent] = max(branches[parent], bits / capacity.rate)
+                branches[parent] = max(branches[parent], load / capacity.rate)
         for parent in branches.keys() - {SERVER}:
             if self._kinds[parent] is True:  # Its clients work between its download and its upload.
                 branches[parent] += node_seconds[parent]

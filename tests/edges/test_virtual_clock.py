@@ -58,14 +58,17 @@ def test_a_straggler_or_a_client_that_goes_offline_costs_only_its_own_update(tmp
         "north": {"clients": NORTH, "edge": {"rounds": 2}},
         "south": {"clients": SOUTH, "edge": {"timeout": "5s"}},
     }
-    groups["south"]["availability"] = [["0s", "1.5s"]]
+    # All go while their edge, in its second round, still waits for client 2.
+    groups["north"]["availability"] = [["0s", "12s"]]
     (tmp_path / "slow.csv").write_text("compute\n1s\n1s\n1h\n1s\n6s\n1s\n1s\n")
     run = run_edges(tmp_path, groups=groups, population="slow.csv", round_timeout="20s")
-    assert_close(model_of(run), hier_favg([[([0, 3, 5], 2), ([1], 1), ([6], 1)]] * 3))
+    others = [([1], 1), ([6], 1)]
+    assert_close(model_of(run), hier_favg([[([0, 3, 5], 2), *others], others, others]))
     causes = {row["client"]: row["cause"] for row in run.rows("clients") if row["cause"]}
     assert causes.keys() == {"2", "4"}
+    assert causes["2"].startswith("train: it went offline")
     assert causes["4"].startswith("train: no reply within its edge's 5s")
-    assert column(run, "rounds", "timeouts") == [2] * 3
+    assert column(run, "rounds", "timeouts") == [1] * 3
 
 
 def test_a_dead_edge_costs_only_its_clients_updates_and_comes_back_in_step(tmp_path):

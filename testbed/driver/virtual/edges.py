@@ -6,24 +6,23 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-from testbed.core.delivery import Delivery, Send
+from testbed.core.delivery import Delivery
 from testbed.core.events import Event
 from testbed.core.events.edges import Forwarded
 from testbed.core.events.learning import AppOrder, MessageSent
-from testbed.core.events.link import RadioOrder
 from testbed.driver.virtual.clients import Clients
+from testbed.driver.virtual.node_driver import NodeDriver
 from testbed.driver.virtual.simulation import Simulation
 from testbed.flower.edges.node import open_edge
 from testbed.runtime.orders import AppOrders
 from testbed.scenario import Scenario
 
 
-class VirtualEdge:
-    """Also its port. Its clock is ahead of the simulation's while it computes."""
-
+class VirtualEdge(NodeDriver):
     def __init__(self, simulation: Simulation, order: AppOrder, measures: bool) -> None:
         """If it `measures`, its work takes its CPU time, and else none."""
-        self._simulation, self._node, self._measures = simulation, order.node, measures
+        super().__init__(simulation, order.node)
+        self._measures = measures
         self._at, self._cpu, self._timer = simulation.now, time.thread_time(), math.inf
         self.up = True
         self._core = open_edge(order, self, self)
@@ -39,24 +38,6 @@ class VirtualEdge:
             before, self._cpu = self._cpu, time.thread_time()
             self._at += self._cpu - before
         return self._at
-
-    def report(self, event: Event) -> None:
-        if isinstance(event, RadioOrder):
-            self._simulation.control(event, self.now())
-        else:
-            self._simulation.report(event)
-
-    def begin_work(self) -> float:
-        return 0.0
-
-    def end_work(self, begun: float, node: int, round: int, part: str) -> None:
-        """Waiting for this machine's CPU takes no virtual time."""
-
-    def send(self, send: Send) -> None:
-        self._simulation.send(self._node, send, self.now())
-
-    def cancel(self, message: int) -> None:
-        self._simulation.cancel(self._node, message, self.now())
 
     def _work(self, action: Callable[[], None]) -> None:
         if not self.up:

@@ -13,9 +13,9 @@ from testbed.core.delivery import Delivery, Send
 from testbed.core.errors import RunError
 from testbed.core.events import Event
 from testbed.core.events.learning import AppOrder, Proceed, RoundStarting
-from testbed.core.events.link import RadioOrder
 from testbed.core.nodes import SERVER
 from testbed.driver.virtual import app_time
+from testbed.driver.virtual.node_driver import NodeDriver
 from testbed.driver.virtual.simulation import Simulation
 from testbed.driver.virtual.waits import Waits
 from testbed.flower.edges.backend import open_backend
@@ -28,7 +28,7 @@ _END_OF_TIME = 1e10  # Three centuries.
 _IDLE_WAITS, _IDLE_SECONDS = 1000, 10  # In real time, with nothing under way and nothing sent.
 
 
-class VirtualServer:
+class VirtualServer(NodeDriver):
     """Also its port, and its app's clock. That is ahead of the simulation's while it computes."""
 
     def __init__(
@@ -39,10 +39,11 @@ class VirtualServer:
         abort: Callable[[BaseException], NoReturn],
     ) -> None:
         """If it `measures`, the server's work takes its CPU time, and else none."""
+        super().__init__(simulation, SERVER)
         self.on_round: Callable[[int], None]
         self.waits = Waits(self._advance, self._notice)
         self.lock, self.wake = self.waits.lock, self.waits.wake
-        self._simulation, self._abort, self._measures = simulation, abort, False
+        self._abort, self._measures = abort, False
         self._at, self._cpu = simulation.now, threading.local()
         self._inbox: deque[Delivery | Event] = deque()
         self._moved_on()
@@ -76,16 +77,8 @@ class VirtualServer:
             self.on_round(event.round)
             self._take_inbox()
             self.server.handle(Proceed())
-        elif isinstance(event, RadioOrder):
-            self._simulation.control(event, self.now())
         else:
-            self._simulation.report(event)
-
-    def begin_work(self) -> float:
-        return 0.0
-
-    def end_work(self, begun: float, node: int, round: int, part: str) -> None:
-        """Waiting for this machine's CPU takes no virtual time."""
+            super().report(event)
 
     def wait(self, until: float) -> bool:
         return self.waits.wait(until, wakeable=True)
@@ -93,11 +86,8 @@ class VirtualServer:
     def send(self, send: Send) -> None:
         self._moved_on()
         self._idle_waits = 0
-        self._simulation.send(SERVER, send, self.now())
+        super().send(send)
         self._skip_cpu()
-
-    def cancel(self, message: int) -> None:
-        self._simulation.cancel(SERVER, message, self.now())
 
     # For the simulation.
 

@@ -168,8 +168,8 @@ def _settle(requests: Mapping[int, Request], parcel: Parcel, exchanges: Exchange
             for request in others:
                 exchanges.merged(request, first)
     for miss in missed:
-        if request := requests.get(miss.client):
-            exchanges.dropped(request, miss.cause, miss.timed_out)
+        if miss.client in requests:
+            exchanges.dropped(requests[miss.client], miss.cause, miss.timed_out)
 
 
 def _identity(content: RecordDict) -> tuple[object, ...]:

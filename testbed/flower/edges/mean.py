@@ -29,7 +29,9 @@ def refusal(group: str, cause: str) -> InputError:
 
 def is_update(reply: Message) -> bool:
     """A client of the legacy API may also fail by the status in its reply."""
-    return reply.has_content() and not reply.content.get(_LEGACY_STATUS, {}).get("code")
+    if not reply.has_content():
+        return False
+    return _LEGACY_STATUS not in reply.content or not reply.content[_LEGACY_STATUS].get("code")
 
 
 def mean_of(replies: Mapping[int, Message], left_out: Callable[[str], None]) -> RecordDict:
@@ -53,14 +55,15 @@ def mean_of(replies: Mapping[int, Message], left_out: Callable[[str], None]) -> 
     content = join(description, means)
     for name, record in content.items():
         if not isinstance(record, ArrayRecord):
-            theirs = [reply.content.get(name, {}) for reply in replies.values()]
+            theirs: list[Any] = [reply.content.get(name, {}) for reply in replies.values()]
             _average_values(name, record, theirs, shares, left_out)
     return content
 
 
 def with_model(request: RecordDict, mean: RecordDict) -> dict[str, ArrayRecord]:
     """The request's records that the next edge round starts from the mean."""
-    sent, replied, changed = arrays_in(request), arrays_in(mean), {}
+    sent, replied = arrays_in(request), arrays_in(mean)
+    changed: dict[str, ArrayRecord] = {}
     for name, record in replied.items():
         shapes = _shapes(values_of(record)).items()
         # The legacy API sends `fitins.parameters` and gets `fitres.parameters`.
