@@ -37,7 +37,7 @@ class RoutedAir(VirtualAir):
                     continue
                 if node in self._forwards:
                     self.send(at, node, destination, packet, len(datagram) + IP_UDP_BYTES)
-                elif destination != EVERYONE or self._listens[self._link_number(hop, node)]:
+                elif destination != EVERYONE or self._listens[self._number(hop, node)]:
                     trains.setdefault((source, node), []).append(datagram)
                     came[source, node] = at
         return [(*ends, trains[ends], came[ends]) for ends in trains]

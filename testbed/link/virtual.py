@@ -64,7 +64,7 @@ class VirtualAir:
         self._orders = Orders(network, self.state)
         self._orders.start_clock(0.0)
         self._broadcasts = broadcast_numbers(self.state, self.topology)
-        self._link_number = cache(self.topology.link_number)
+        self._number = cache(self._find_number)
         self._clients_of = cache(lambda node: np.array(self.topology.overlay.clients_of(node)))
         self._offer = compile_for(offer_one, self.state, 0.0, 0, 0)
         self._take = compile_for(take_one, self.state, 0.0, 0.0)
@@ -106,35 +106,37 @@ class VirtualAir:
         self, now: float, source: int, destination: int, datagrams: Sequence[bytes]
     ) -> None:
         """As `send` for each UDP datagram, in one call of the model."""
-        number, slots = self._number(source, destination), self._slots
-        for start in range(0, len(datagrams), _TRAIN):
-            train, room = datagrams[start : start + _TRAIN], self.mtu - IP_UDP_BYTES
-            for place, datagram in enumerate(train):
-                slots[place] = size = len(datagram)
-                if size > room:
-                    raise self._too_large(size + IP_UDP_BYTES)
-            self._deadline = self._offer_train(
-                self.state, now, number, len(train), self._columns[0]
-            )
-            self._packets.update(zip(slots, train, strict=False))
+        if len(datagrams) > _TRAIN:
+            for start in range(0, len(datagrams), _TRAIN):
+                self.send_train(now, source, destination, datagrams[start : start + _TRAIN])
+            return
+        slots, packets, room = self._slots, self._packets, self.mtu - IP_UDP_BYTES
+        for place, datagram in enumerate(datagrams):
+            slots[place] = size = len(datagram)
+            if size > room:
+                raise self._too_large(size + IP_UDP_BYTES)
+        number = self._number(source, destination)
+        self._deadline = self._offer_train(
+            self.state, now, number, len(datagrams), self._columns[0]
+        )
+        for place, datagram in enumerate(datagrams):
+            packets[slots[place]] = datagram
 
     def receive_trains(self, now: float) -> Iterable[Train]:
         """The intact datagrams that are due, by link."""
-        self._now, packets = now, self._packets
-        trains: dict[int, list[bytes]] = {}
-        came: dict[int, float] = {}
+        self._now, packets, links = now, self._packets, self.topology.links
+        slots, numbers, times = self._slots, self._links, self._times
+        trains: dict[int, Any] = {}
         while self._deadline <= now:
             count, self._deadline = self._take_train(self.state, now, *self._columns)
-            for slot, number, at in zip(
-                self._slots[:count], self._links, self._times, strict=False
-            ):
-                if number in trains:
-                    trains[number].append(packets[slot])
+            for place in range(count):
+                if train := trains.get(number := numbers[place]):
+                    train[2].append(packets[slots[place]])
+                    train[3] = times[place]
                 else:
-                    trains[number] = [packets[slot]]
-                came[number] = at
-        links = self.topology.links
-        return [(links[n].source, links[n].destination, trains[n], came[n]) for n in trains]
+                    _, _, source, destination = links[number]
+                    trains[number] = [source, destination, [packets[slots[place]]], times[place]]
+        return trains.values()
 
     def send(self, now: float, source: int, destination: int, packet: Any, size: int) -> None:
         """Offers any object as an IP packet of `size` bytes to a peer, or to EVERYONE below."""
@@ -174,10 +176,10 @@ class VirtualAir:
     def _run_cells(self, now: float) -> None:
         *_, self._deadline = self._take(self.state, max(now, self._now), -math.inf)
 
-    def _number(self, source: int, destination: int) -> int:
+    def _find_number(self, source: int, destination: int) -> int:
         if destination == EVERYONE:
             return self._broadcasts[source]
-        return self._link_number(source, destination)
+        return self.topology.link_number(source, destination)
 
     def _too_large(self, size: int) -> ValueError:
         return ValueError(f"A packet of {size} bytes exceeds the mtu of {self.mtu}.")

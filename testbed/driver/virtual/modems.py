@@ -41,7 +41,7 @@ class ModemNetwork(SimulatedNetwork):
         self.nodes: dict[int, DatagramTransport] = {}
         """The transport of each modem that has started."""
         self._new_transport, self._code, self._topology = new_transport, code, air.topology
-        self._key_toward = cache(self._find_key)
+        self._key_toward, self._has_edges = cache(self._find_key), bool(air.topology.edges)
         self._starts: Counter[int] = Counter()
         self._crashed: set[int] = set()
         self._wakes: dict[int, float] = {}
@@ -118,16 +118,18 @@ class ModemNetwork(SimulatedNetwork):
 
     def step(self, now: float) -> None:
         self.now = now = max(self.now, now)
-        due, nodes = set(), self.nodes
+        due, nodes, has_edges = set(), self.nodes, self._has_edges
         for source, node, datagrams, came in self.air.receive_trains(now):
-            key = self._key_toward(node, source)
+            key = self._key_toward(node, source) if has_edges else node
             if key not in nodes:
                 if node in self._crashed:
                     continue
                 self.start(node, self._topology.backhaul_between(node, source))
             if not nodes[key].receive_all(datagrams, source, now, came):
                 due.add(key)
-        for key in due | self._woken():
+        if self._timers and self._timers[0][0] <= now:
+            due |= self._woken()
+        for key in due:
             self.serve(key)
         self._paused_until = now + self._pause
 
@@ -140,7 +142,8 @@ class ModemNetwork(SimulatedNetwork):
             modem.poll(now)
             if (wake := modem.wake_at()) > now or not has_sent:
                 break
-        self._collect(key)
+        if modem.events:  # Each delivery has one.
+            self._collect(key)
         if transport.read_pause:
             self._pause = _READ_PAUSE
         self._set_timer(key, max(wake, now + _SHORTEST_TURN))
