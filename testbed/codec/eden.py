@@ -87,7 +87,7 @@ class Eden(Baseline):
                 indexes = np.packbits(bits[span].reshape(-1, width), 1, "little")[:, 0]
                 whole = came[span].reshape(-1, width).all(axis=1)
                 rotated[part] = _centroids(width)[indexes] * whole
-                arrived, sent = arrived + np.count_nonzero(whole), sent + len(whole)
+                arrived, sent = arrived + int(whole.sum()), sent + whole.size
             values[place] = rotate(rotated[None], context.seed + place.start, backward=True)[0]
             values[place] *= scale
         # One factor for the message: a slice that was lost as a whole is made up for on average.

@@ -27,7 +27,7 @@ def rotate(rows: Floats, seed: int = 0, backward: bool = False) -> Floats:
         else:
             for window in windows:
                 rows[:, window] = _hadamard(rows[:, window] * _signs(seed, turn, window))
-            rows = rows.take(shuffle, axis=1)
+            rows = np.ascontiguousarray(rows[:, shuffle])
     return rows
 
 

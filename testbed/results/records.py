@@ -13,6 +13,7 @@ from testbed.message.settings import MessageSettings
 
 _NO_ARRAYS = "its messages held no arrays, as under secure aggregation, which sends masked bytes"
 _ALL_EXACT = "all its arrays were exact: integers, counters, masks, or records named in `exact`"
+_ONLY_MODELS = "over a transport that leaves holes, this codec sends a model uncoded"
 _NO_UPDATES = (
     "no reply to send_and_receive held an update that the server can read, as under secure "
     "aggregation or with pull_messages"
@@ -68,7 +69,9 @@ class Records:
             lossy = any(not each.coding(direction).codec.plugin.lossless for each in variants)
             noisy = any(each.noise.towards(direction) for each in variants)
             if lossy and not any(each.lossy_values for each in counts):
-                yield f"codec.{direction}", cause
+                conceals = self._settings.coding(direction).codec.plugin.conceals_holes
+                spared = conceals and self._settings.missing and direction == "downlink"
+                yield f"codec.{direction}", _ONLY_MODELS if spared else cause
             if noisy and not any(c.noisy_values for c in counts):
                 yield f"noise.{direction}", cause
         if self._settings.weighting != "none" and not self._weighted:

@@ -62,7 +62,7 @@ def prune(
         return dict(arrays)
     every = np.concatenate(list(deltas.values()), axis=None)
     zeros = round(sparsity * sum(array.size for array in arrays.values()))
-    zeros -= sum(a.size - np.count_nonzero(a) for n, a in arrays.items() if n not in deltas)
+    zeros -= sum(int((a == 0).sum()) for n, a in arrays.items() if n not in deltas)
     zeros = min(max(zeros, 0), len(every) - 1)
     least = max(np.partition(every, zeros)[zeros], np.finfo(np.float32).min)
     return dict(arrays) | {

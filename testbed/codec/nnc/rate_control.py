@@ -27,8 +27,8 @@ _AIMS = (0.992, 0.98)  # Shares of the goal, for the steered tries.
 _NEAR_ENOUGH = 0.975  # A share of the aim.
 _STEER_LIMIT = 0.25
 _NUDGE = 0.05
-_BLIND_TRIES = 12
-_PATIENCE = 8  # After so many blind tries, one that fits will do.
+_BLIND_TRIES = 16
+_CLIFF = 0.002  # Octaves. With a fit and an excess so close together, nothing lies between them.
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,8 @@ def search(
     for tries in range(1, _BLIND_TRIES + 1):
         attempt.levels.clear()
         fits, exceeds = (shift, exceeds) if total_of(attempt) <= limit else (fits, shift)
-        if fits is not None and tries >= _PATIENCE:
+        is_cliff = fits is not None and exceeds is not None and abs(fits - exceeds) < _CLIFF
+        if fits is not None and (is_cliff or tries == _BLIND_TRIES):
             attempt = code(RateControl(around.steps(fits)))
             break
         if fits is None or exceeds is None:
