@@ -10,7 +10,7 @@ SERVER = -1
 EVERYONE = -2
 """The destination of a packet that a node sends once to all its children."""
 MAX_CLIENTS = 1000
-MAX_VIRTUAL_CLIENTS = 10_000
+MAX_VIRTUAL_CLIENTS = 30_000  # A packet names its node, or an edge after them, in 15 bits.
 IP_UDP_BYTES = 28
 """The IPv4 and UDP headers of a datagram."""
 INTERFACE = "radio0"

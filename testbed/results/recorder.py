@@ -126,6 +126,8 @@ class Recorder:
         self._notices: list[str] = []
         if virtual and scenario.runtime != "auto":
             self._notices.append("runtime had no effect: the virtual clock starts no nodes.")
+        if keys := ", ".join(scenario.layers.overridden()):
+            self._notices.append(f"{keys} had no effect: the population sets it for every client.")
         self._transfer_rows: list[Row] = []
         self._derived: list[Event] = []
         self._model_sha256: str | None = None

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from testbed.core.settings import BadKey, Settings, explain, paths_found_by
+from testbed.scenario.app import flatten
 from testbed.scenario.device import SECTIONS, Device
 from testbed.scenario.dotted import with_value
 from testbed.scenario.draws import Draw, Keys
@@ -58,6 +59,17 @@ class Layers:
         named = {keys for row in rows for keys, _ in row.cells.get(key, ())}
         named.update(draw.keys for draws in self._draws.values() for draw in draws)
         return {keys[1:] for keys in named if keys[0] == key}
+
+    def overridden(self) -> list[str]:
+        """The scenario's own keys that every row of the population takes the place of."""
+        if not self._population:
+            return []
+        rows = self._population.rows
+        filled = Counter(keys for row in rows for cells in row.cells.values() for keys, _ in cells)
+        written = self._layers[None].model_dump(mode="json", exclude_unset=True, exclude_none=True)
+        own = flatten({key: written[key] for key in self._varied & written.keys()})
+        full = {".".join(keys) for keys, count in filled.items() if count == len(rows)}
+        return sorted(full & own.keys())
 
     def device(self, client: int, group: str | None) -> Device:
         values, layer = {}, group if group in self._layers else None

@@ -68,7 +68,7 @@ class Scenario(Settings):
     node_config: NodeConfig = Field(default={})
     """More keys for each client's `context.node_config`; `{client}` stands for its number."""
     clients: StrictInt = Field(default=2, ge=1, le=MAX_VIRTUAL_CLIENTS)
-    """How many clients there are, up to 1,000 on the real clock; each is a `partition-id`."""
+    """How many clients there are, each a `partition-id`: 1,000 at most, or 30,000 if virtual."""
     rounds: Annotated[StrictInt, Field(ge=1, le=MAX_ROUNDS)] | None = None
     """Shorthand for the app's `num-server-rounds`."""
     seed: StrictInt = Field(default=0, ge=0, lt=2**63)

@@ -156,6 +156,12 @@ def test_a_group_lies_over_a_draw_and_a_row_over_both(tmp_path):
     assert rates[1:] == [(1, 1), (3, 1)]
 
 
+def test_a_key_that_every_row_overrides_is_known_to_have_no_effect(tmp_path):
+    (tmp_path / "p.csv").write_text("compute,link.loss,link.delay\n1s,1%,\n1s,2%,5ms\n")
+    scenario = resolve(tmp_path, population="p.csv", link={"loss": "9%", "delay": "1s"})
+    assert scenario.layers.overridden() == ["link.loss"]
+
+
 @pytest.mark.parametrize(
     "text",
     [
