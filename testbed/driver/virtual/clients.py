@@ -18,7 +18,6 @@ from msgspec.structs import replace as with_fields
 from testbed.core.delivery import Delivery, Send
 from testbed.core.errors import RunError
 from testbed.core.events import Event
-from testbed.core.events.edges import BACKHAUL_MESSAGES
 from testbed.core.events.learning import ClientWorked, MessageDecoded, MessageSent, Notice
 from testbed.core.events.transport import SendEnded
 from testbed.core.nodes import Direction
@@ -108,7 +107,7 @@ class Clients:
             client.calls.clear()
 
     def _see(self, send: Send) -> None:
-        if send.message < BACKHAUL_MESSAGES:
+        if any(map(self._scenario.topology.is_client, send.own_pieces)):
             self._latest = send
 
     def _hear(self, sent: MessageSent) -> None:
