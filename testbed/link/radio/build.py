@@ -55,7 +55,7 @@ def build_radio(
 
     # A row for each client, so that its draws do not depend on how many others there are.
     draws = np.random.default_rng(derive_seed(seed, "radio")).random((topology.clients, 7))
-    places = (draws[:, 1:5] * processes.SAMPLES).astype(int)
+    places = draws[:, 1:5] * processes.SAMPLES
     for number, (parent, direction) in enumerate(cells):
         clients = [client for client in topology.clients_of(parent) if client in radios]
         if not clients:

@@ -81,5 +81,5 @@ def mean_snr(band: Row, terminal: Row, blocks: float) -> float:
 
 
 @jitable
-def _place(start: int, lengths: float) -> int:
-    return (start + math.floor(lengths * SAMPLES_A_LENGTH)) & (SAMPLES - 1)
+def _place(start: float, lengths: float) -> int:
+    return math.floor(start + lengths * SAMPLES_A_LENGTH) & (SAMPLES - 1)

@@ -9,7 +9,7 @@ from testbed.link.model.state import Row, Table
 from testbed.link.radio.tables import MCS
 
 # By bits a symbol: the code rates, times 1024.
-MCS_TABLES = {
+MCS_TABLES: dict[int, dict[int, tuple[float, ...]]] = {
     1: {
         2: (120, 157, 193, 251, 308, 379, 449, 526, 602, 679),
         4: (340, 378, 434, 490, 553, 616, 658),

@@ -17,9 +17,11 @@ from testbed.link.radio.channel import fade, mean_snr, transmit_power, update
 from testbed.link.radio.nr import choose_mcs
 from testbed.link.radio.tables import CANDIDATES, NO_ROW, TEXTBOOK, RadioState
 
-_WINDOW_STEPS = 1000  # Of proportional fair's average, and at least CANDIDATES for each flow.
+_WINDOW_SLOTS = 1000  # Of proportional fair's average, and at least CANDIDATES steps a flow.
 _HEAD_START = 1.05  # Of a flow that returns. With an average of 0 it would starve the others.
 _STEPS_A_MESSAGE = 8192  # If it is alone. One of many gets at least 1 / CANDIDATES of these.
+_NARROW_SHARE = 1 / 16  # A share below this is one of many too, and gets down to an eighth.
+_MOST_SLOTS = 1e12
 _SLOWEST_STRIDE = 64  # A stride is no longer than at this part of the peak rate.
 _HIGHEST_FADE = 8.0
 _RLC_SECONDS = 0.03  # From HARQ's giving up until RLC has asked for the bytes again.
@@ -36,7 +38,7 @@ def step(radio: RadioState, number: int) -> int:
     whole = max(min(math.floor(carrier.credit + width), math.ceil(width - _EMPTY)), 1)
     offered = float(whole) if is_nr else width
     carrier.step += 1
-    count, stride, wake_at = _list_candidates(radio, carrier, now, offered)
+    count, stride, wake_at = _list_candidates(radio, carrier, now, width, offered)
 
     served, free, used = 0, offered, 0.0
     while served < count and free > 0:
@@ -49,7 +51,8 @@ def step(radio: RadioState, number: int) -> int:
         else:
             sent.bytes, sent.lost, sent.attempts = candidate.rate, False, 1
         if sent.bytes:  # A message ends in a step of its own.
-            stride = min(stride, math.ceil(radio.flows[sent.flow].backlog / sent.bytes) - 1.0)
+            needed = min(radio.flows[sent.flow].backlog / sent.bytes, _MOST_SLOTS)
+            stride = min(stride, math.ceil(needed) - 1.0)
         free -= candidate.blocks
         served += 1
     stride = max(float(math.floor(stride)), 1.0) if wake_at <= now else 1.0
@@ -88,11 +91,13 @@ def decodes(radio: RadioState, number: int, sent: Row) -> bool:
 
 @jitable
 def _list_candidates(
-    radio: RadioState, carrier: Row, now: float, blocks: float
+    radio: RadioState, carrier: Row, now: float, width: float, blocks: float
 ) -> tuple[int, float, float]:
     """Takes flows off the queue. Returns their count, the stride, and when any can be served."""
     band, count, stride, wake_at = radio.bands[carrier.band], 0, math.inf, math.inf
     steps = _STEPS_A_MESSAGE / min(max(carrier.flows, 1), CANDIDATES)
+    steps *= min(max(width / band.blocks / _NARROW_SHARE, 1 / 8), 1.0)
+    is_alone = carrier.flows == 1
     for _ in range(carrier.flows):
         if count == CANDIDATES:
             break
@@ -105,8 +110,11 @@ def _list_candidates(
         candidate.flow = number
         retry_at = _assess(radio, band, flow, candidate, now, blocks)
         wake_at = min(wake_at, retry_at)
-        if retry_at <= now:
-            stride = min(stride, flow.message / (steps * flow.nominal))
+        if not flow.message:
+            stride = 1.0
+        elif retry_at <= now:
+            held = _slots_held(radio, band, flow, now) if is_alone else 0.0
+            stride = min(stride, max(_slots_needed(radio, band, flow, width) / steps, held))
         elif retry_at < math.inf:
             stride = min(stride, (retry_at - now) / band.slot)
         if not candidate.rate:
@@ -120,6 +128,27 @@ def _list_candidates(
             candidate.priority = candidate.rate * carrier.weight / flow.average
         count += 1
     return count, stride, wake_at
+
+
+@jitable
+def _slots_needed(radio: RadioState, band: Row, flow: Row, width: float) -> float:
+    """By the whole message, alone on this width. A stride must not depend on the slot's luck."""
+    terminal = radio.terminals[flow.terminal]
+    if terminal.until != flow.nominal_until:
+        blocks = width if band.model == TEXTBOOK else float(math.ceil(width))
+        slowest = blocks / band.blocks * band.peak_rate * band.slot / _SLOWEST_STRIDE
+        flow.nominal = max(link.steady_bytes(radio.mcs, band, terminal, blocks, 1.0), slowest)
+        flow.nominal_until = terminal.until
+    return float(flow.message / flow.nominal)
+
+
+@jitable
+def _slots_held(radio: RadioState, band: Row, flow: Row, now: float) -> float:
+    """For how long a message's slots will all be alike, so that there is nothing to sample."""
+    terminal = radio.terminals[flow.terminal]
+    if band.model != TEXTBOOK or (terminal.pace and terminal.scattered):
+        return 0.0
+    return float(min((radio.totals[0].origin + terminal.until - now) / band.slot, _MOST_SLOTS))
 
 
 @jitable
@@ -139,7 +168,7 @@ def _assess(
     terminal = radio.terminals[flow.terminal]
     update(radio, terminal, seconds)
     gain = fade(radio.fading, band, terminal, flow, seconds - age)
-    candidate.blocks = link.usable_blocks(radio.mcs, band, terminal, blocks, gain)
+    candidate.blocks = link.usable_blocks(radio.mcs, band, terminal, blocks, gain / flow.backoff)
     candidate.snr = gain * mean_snr(band, terminal, candidate.blocks)
     candidate.rate = link.slot_bytes(radio.mcs, band, candidate.blocks, candidate.snr)
     if not candidate.rate and not (
@@ -148,10 +177,6 @@ def _assess(
         and link.steady_bytes(radio.mcs, band, terminal, blocks, _HIGHEST_FADE)
     ):
         return float(origin + terminal.until)  # No fade can end this outage.
-    if flow.message and seconds >= flow.nominal_until:
-        slowest = blocks / band.blocks * band.peak_rate * band.slot / _SLOWEST_STRIDE
-        flow.nominal = max(link.steady_bytes(radio.mcs, band, terminal, blocks, 1.0), slowest)
-        flow.nominal_until = terminal.until
     return now
 
 
@@ -178,7 +203,7 @@ def _weakest_snr(radio: RadioState, band: Row, seconds: float, age: float) -> fl
 
 @jitable
 def _start_average(carrier: Row, band: Row, flow: Row, rate: float, now: float) -> None:
-    if now - flow.active_at > _WINDOW_STEPS * band.slot:
+    if now - flow.active_at > _WINDOW_SLOTS * band.slot:
         flow.average = 0.0
     flow.average = max(flow.average, carrier.weight * rate / (_HEAD_START * carrier.last_priority))
     flow.step = 0
@@ -245,13 +270,15 @@ def _book(radio: RadioState, carrier: Row, candidate: Row, sent: Row, slots: flo
         flow.last_joules = on_air * transmit_power(radio.terminals[flow.terminal], candidate.blocks)
         flow.joules += flow.last_joules
     if carrier.is_fair:
-        rate = candidate.rate * candidate.blocks / candidate.widest
+        # Times the number of flows, so that averages keep their scale as flows come and go.
+        rate = candidate.rate * candidate.blocks / candidate.widest * carrier.flows
         flow.average += carrier.weight * rate / _window(carrier)
 
 
 @jitable
-def _window(carrier: Row) -> int:
-    return int(max(_WINDOW_STEPS, CANDIDATES * carrier.flows))
+def _window(carrier: Row) -> float:
+    """In steps."""
+    return float(max(_WINDOW_SLOTS / carrier.stride, CANDIDATES * carrier.flows))
 
 
 @jitable
@@ -289,7 +316,7 @@ def _requeue(radio: RadioState, carrier: Row, served: int, count: int) -> None:
 @jitable
 def _age_averages(radio: RadioState, carrier: Row) -> None:
     """In place of shrinking every average, it lets what is added to them grow."""
-    carrier.last_priority = min(radio.candidates[0].priority, 4.0 * (carrier.flows + 1))
+    carrier.last_priority = min(radio.candidates[0].priority, _HIGHEST_FADE)
     carrier.weight *= 1 + 1 / _window(carrier)
     if carrier.weight > 1e100:
         band = radio.bands[carrier.band]

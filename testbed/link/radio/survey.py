@@ -60,7 +60,7 @@ class Survey:
         if powers is not None:
             rows["power"] = powers
         self._survey(self._radio, rows, max(float(seconds), 0.0), rates)
-        return rows.view(np.recarray)  # type: ignore[return-value]
+        return rows.view(np.recarray)
 
 
 def _survey(radio: RadioState, rows: Table, seconds: float, rates: bool) -> None:

@@ -33,16 +33,18 @@ BAND = record(
 # `los_setting` is 1, 0 or NO_ROW. The `*_start`s are its places in the random processes.
 TERMINAL = record(
     "start_x start_y heading speed height extra_loss max_power power "
-    "since until x y distance path_loss gain block_power travelled pace steady scattered",
-    "band motion first_point last_point los_setting los los_start shadowing_start",
+    "since until x y distance path_loss gain block_power travelled pace steady scattered "
+    "los_start shadowing_start",
+    "band motion first_point last_point los_setting los",
 )
 # `backlog` is in bytes, and `message` is their first number where they are not packets.
 # `average`: proportional fair's served rate, times its carrier's `weight`.
 # `backoff`: link adaptation's, as a factor. The `last_*` are what its carrier's `step` gave it.
 FLOW = record(
     "backlog message share average backoff eligible_at ready_at active_at "
-    "air_seconds joules last_bytes last_seconds last_joules nominal nominal_until head_sent",
-    "band terminal key fade_start carrier next is_queued step "
+    "air_seconds joules last_bytes last_seconds last_joules nominal nominal_until head_sent "
+    "fade_start",
+    "band terminal key carrier next is_queued step "
     "is_recipient next_member blocks_sent block_errors harq_failures "
     # For packets: whether it missed the last transmission, and any part of the first packet.
     "missed spoiled",

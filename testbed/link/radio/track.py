@@ -47,7 +47,7 @@ def hand_out(tracks: Mapping[int, Track]) -> "dict[int, Waypoints]":
     users = defaultdict(list)
     for client, track in tracks.items():
         users[track.file, track.id].append(client)
-    handed = {}
+    handed: dict[int, Waypoints] = {}
     for (file, name), clients in users.items():
         held = tracks[clients[0]].all_in_file()
         if name is not None or list(held) == [""]:

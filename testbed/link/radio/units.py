@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, PlainSerializer
 
 from testbed.core.units import split_quantity, written_as
 
-_WATTS = {"W": 1, "mW": Decimal("1e-3"), "uW": Decimal("1e-6"), "µW": Decimal("1e-6")}
+_WATTS = {"W": Decimal(1), "mW": Decimal("1e-3"), "uW": Decimal("1e-6"), "µW": Decimal("1e-6")}
 _HERTZ = {"GHz": 10**9, "MHz": 10**6, "kHz": 10**3, "Hz": 1}
 _METRES = {"m": 1, "km": 1000}
 _SPEEDS = {"km/h": 1, "kmh": 1, "kph": 1, "m/s": Decimal("3.6"), "mph": Decimal("1.609344")}

@@ -1,0 +1,1 @@
+"""The radio cell, against closed forms, the other clock and a real network."""
