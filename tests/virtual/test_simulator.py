@@ -67,7 +67,7 @@ def test_both_clocks_learn_the_same_model(tmp_path):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     compute = {"train": "2s", "evaluate": "1ms/example"}
-    styles = "clients sleeps gives_up pooled threads"
+    styles = "clients sleeps gives_up pooled threads pulls_again asks_the_dead"
     return play(tmp_path_factory.mktemp("waits"), styles, clients=4, compute=compute, **FAST)
 
 
@@ -109,7 +109,7 @@ def test_a_worker_that_dies_costs_one_update(run, calls):
     assert "calls" not in calls["die"]
     assert calls["afresh"]["calls"] == 1
     failed = [row for row in run.rows("clients") if "worker" in row["cause"]]
-    assert [row["cause"] for row in failed] == ["train: its worker ended (exit status 7)"]
+    assert failed[0]["cause"] == "train: its worker ended (exit status 7)"
 
 
 def test_the_server_sleeps_and_reads_virtual_time(run):
@@ -122,6 +122,11 @@ def test_polling_without_a_sleep_moves_time_on_and_keeps_the_apps_own_time_out(r
     gave_up, answered = seen_in(run)["gives_up"]
     assert 20 <= gave_up < 20.21
     assert answered == about(50 + 2 * DELAY)
+
+
+@pytest.mark.parametrize("style", ["pulls_again", "asks_the_dead"])
+def test_a_loop_that_gets_only_errors_is_moved_on(run, style):
+    assert seen_in(run)[style] == about(9 + 2 * DELAY)
 
 
 def test_threads_wait_side_by_side(run):

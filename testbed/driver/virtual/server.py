@@ -4,7 +4,7 @@ import math
 import sys
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NoReturn
@@ -19,6 +19,7 @@ from testbed.driver.virtual.node_driver import NodeDriver
 from testbed.driver.virtual.simulation import Simulation
 from testbed.driver.virtual.waits import Waits
 from testbed.flower.edges.backend import open_backend
+from testbed.flower.exchanges import LONGEST_WAIT
 from testbed.flower.grid import LinkGrid
 from testbed.flower.hooks import Call, add_hooks
 from testbed.flower.server import Server
@@ -47,7 +48,8 @@ class VirtualServer(NodeDriver):
         self._at, self._cpu = simulation.now, threading.local()
         self._inbox: deque[Delivery | Event] = deque()
         self._moved_on()
-        self._idle_waits, self._idle_since = 0, 0.0
+        self._idle_waits, self._idle_since = 0, (0.0, 0.0)
+        self._most_errors = _POLLS_OF_A_SPIN * order.topology.clients
         simulation.nodes[SERVER] = self
         app_time.stamp_messages(lambda: self._at)
         add_hooks(LinkGrid, pull_messages=self._pull)
@@ -122,41 +124,64 @@ class VirtualServer(NodeDriver):
     def _pull(self, call: Call) -> Any:
         """An app that asks the same again and again without a sleep is waiting, so time passes."""
         grid, message_ids = call.args[0], tuple([*call.args, *call.kwargs.values()][1])
-        with self.lock:
-            self._advance(-math.inf)
-        if replies := call.function(grid, message_ids):
+        if self._measures:
+            with self.lock:
+                self._advance(-math.inf)
+        replies = call.function(grid, message_ids)
+        news = [reply for reply in replies if reply.metadata.message_type != "system"]
+        if any(reply.has_content() for reply in news):
             self._moved_on()
             return replies
         if not self._polls:
             self._polling_since, self._read_while_polling = self._at, False
-        self._polls[message_ids] += 1
-        if self._polls[message_ids] >= _POLLS_OF_A_SPIN:
+        # A client that is down fails at once, however often it is asked.
+        question, most = (None, self._most_errors) if news else (message_ids, _POLLS_OF_A_SPIN)
+        self._polls[question] = count = self._polls.get(question, 0) + 1
+        if count >= most:
             # One that reads the clock may have a time-out of its own, which ends at most 1% late.
             step = max((self._at - self._polling_since) / 100, 1e-3)
-            if not self._read_while_polling and self.server.exchanges.open:
-                step = min(r.deadline for r in self.server.exchanges.open.values()) - self._at
+            if not self._read_while_polling and (deadlines := self._deadlines()):
+                step = min(deadlines) - self._at
             self._pass(step, sys._getframe(), wakeable=True)
         return replies
 
+    def _deadlines(self) -> list[float]:
+        with self.lock:
+            requests = self.server.exchanges.open.values()
+            return [request.deadline - request.envelope.offline_for for request in requests]
+
     def _moved_on(self) -> None:
-        self._spin, self._polls = app_time.Spin(), Counter[tuple[str, ...]]()
+        self._spin = app_time.Spin()
+        self._polls: dict[tuple[str, ...] | None, int] = {}
 
     def _pass(self, seconds: float, caller: FrameType, wakeable: bool) -> None:
         with self.lock:
-            if self.server.exchanges.open or not self._idle_waits:
-                self._idle_waits, self._idle_since = 0, time.monotonic()
+            if not self._idle_waits:
+                self._idle_since = time.monotonic(), self._at
             self._idle_waits += 1
-            idle = time.monotonic() - self._idle_since
-            if (self._idle_waits > _IDLE_WAITS and idle > _IDLE_SECONDS) or self._at > _END_OF_TIME:
+            if (
+                not self._idle_waits % _IDLE_WAITS and self._is_in_vain()
+            ) or self._at > _END_OF_TIME:
                 self._abort(waits_for_ever(caller))
             self.waits.wait(self.now() + seconds, wakeable)
 
+    def _is_in_vain(self) -> bool:
+        """Whether the app has long waited with nothing under way, and for no client's return."""
+        if max(self._deadlines(), default=0.0) > self._at:
+            self._idle_waits = 0
+            return False
+        real, virtual = self._idle_since
+        patience = LONGEST_WAIT if self.server.exchanges.presence.offline() else 0
+        return time.monotonic() - real > _IDLE_SECONDS and self._at - virtual > patience
+
     def _advance(self, until: float) -> float:
         """To that time, or to news for the server."""
-        self.catch_up()
-        if not self._inbox and until > self._at:
+        if self._measures:
+            self.catch_up()
+        if not self._inbox and until >= self._at:
             self._run(until)
-        self._take_inbox()
+        if self._inbox:
+            self._take_inbox()
         return self._at
 
     def _run(self, until: float) -> bool:

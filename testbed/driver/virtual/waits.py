@@ -17,8 +17,13 @@ _PATIENCE_SECONDS = 60
 class _Wait:
     until: float
     wakeable: bool
-    turn: threading.Condition
     woken: bool = False
+    turn: threading.Condition | None = None
+    """Made only if another thread leads."""
+
+    def notify(self) -> None:
+        if self.turn:
+            self.turn.notify()
 
 
 class Waits:
@@ -43,11 +48,12 @@ class Waits:
     def wait(self, until: float, wakeable: bool) -> bool:
         """The caller holds the lock. Returns whether it was woken."""
         me = threading.current_thread()
-        self._waits[me] = wait = _Wait(until, wakeable, threading.Condition(self.lock))
+        self._waits[me] = wait = _Wait(until, wakeable)
         self._stirred.notify_all()
         try:
             while me in self._waits:
                 if self._leader:
+                    wait.turn = wait.turn or threading.Condition(self.lock)
                     wait.turn.wait()
                 else:
                     self._lead(me)
@@ -67,11 +73,11 @@ class Waits:
                 now, waits = self._advance(-math.inf), self._waits.items()
                 while not (over := next((t for t, w in waits if w.woken or w.until <= now), None)):
                     now = self._advance(min(wait.until for _, wait in waits))
-                self._waits.pop(over).turn.notify()
+                self._waits.pop(over).notify()
         finally:
             self._leader = None
             if heir := next(iter(self._waits.values()), None):
-                heir.turn.notify()
+                heir.notify()
 
     def _let_start(self) -> None:
         """A thread has given another work, and goes on when that pauses, before any time passes."""

@@ -135,6 +135,29 @@ def gives_up(grid, nodes):
     return [gave_up, monotonic() - started]
 
 
+def pulls_again(grid, nodes):
+    """Ids whose replies it has had get an error each time."""
+    started, answers = monotonic(), 0
+    ids = grid.push_messages([request(nodes[0]), request(nodes[1], sleep=9.0)])
+    while answers < 2:
+        answers += sum(reply.has_content() for reply in grid.pull_messages(ids))
+    return monotonic() - started
+
+
+def asks_the_dead(grid, nodes):
+    """Its `group_id` keeps it in one round, so the client that died stays down."""
+
+    def push(node, **config):
+        message = request(node, **config)
+        message.metadata.group_id = "1"
+        return grid.push_messages([message])
+
+    started, slow, dead = monotonic(), push(nodes[1], sleep=9.0), push(nodes[0], act="die")
+    while not (replies := grid.pull_messages(slow + dead)) or replies[0].has_error():
+        dead = push(nodes[0]) if replies else dead
+    return monotonic() - started
+
+
 def clients(grid, nodes):
     node = nodes[0]
     return {
