@@ -36,7 +36,7 @@ class Kcp(DatagramTransport):
         super().__init__(options, station)
         self._sending: dict[tuple[int, int], _Sending] = {}
         self._receiving: dict[tuple[int, int], tuple[kcp.KCP, FrameReader]] = {}
-        self._heard: set[kcp.KCP] = set()
+        self._heard: dict[kcp.KCP, None] = {}  # In order, so that virtual time repeats.
         self._outbox: list[Datagrams] = []
         self._tick_at = NEVER
 
@@ -69,7 +69,7 @@ class Kcp(DatagramTransport):
     def transmit(self, now: float) -> Iterator[Datagrams]:
         for sending in self._sending.values():
             sending.feed(self._segment_bytes, self.options.window)
-            self._heard.add(sending.conversation)
+            self._heard[sending.conversation] = None
         for conversation in self._heard:
             conversation.update(_milliseconds(now))
             conversation.flush()
@@ -122,11 +122,11 @@ class Kcp(DatagramTransport):
             conversation.receive(content)
             for data in conversation.get_all_received():
                 reader.feed(data)
-            self._heard.add(conversation)
+            self._heard[conversation] = None
         if self.station.has(peer, message):
             # The last packets get this in place of their acknowledgements, so a lost one is fixed.
             if (peer, message) in self._receiving:
-                self._heard.discard(self._receiving.pop((peer, message))[0])
+                self._heard.pop(self._receiving.pop((peer, message))[0], None)
             self._post(peer, _CONVERSATION.pack(number))
 
 

@@ -60,7 +60,7 @@ CASES = {
     "udp-clean": _case("udp", link={"queue": "1MB"}),
     "quic-clean": _case("quic", clients=2),
     "quic-timeout": _case("quic", clients=3, rounds=4, round_timeout="1.8s", groups=_STRAGGLER),
-    "quic-loss-1": _case("quic", 100_000, 12, 2, link={"loss": 0.01}),
+    "quic-loss-1": _case("quic", 100_000, 14, 4, link={"loss": 0.01}),
 }
 
 
