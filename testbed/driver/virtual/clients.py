@@ -204,7 +204,8 @@ class Clients:
     def _settle(self, call: _Call, result: Result, deadline: float) -> float:
         """Gives the result's events their times, and returns when the client is free again."""
         work = self._devices[call.request.client].work
-        end, events = call.start + result.seconds, []
+        end = call.start + result.seconds
+        events: list[Event] = []
         for event in result.events:
             match event:
                 case MessageDecoded() if work:

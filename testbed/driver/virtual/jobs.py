@@ -95,4 +95,4 @@ def shippable(buffer: Buffer) -> Any:
 
     Through an array, as CPython before 3.12.7 crashes on collecting a memoryview that is exported.
     """
-    return pickle.PickleBuffer(np.frombuffer(buffer, np.uint8))
+    return pickle.PickleBuffer(np.frombuffer(buffer, np.uint8))  # type: ignore[arg-type]
