@@ -69,7 +69,9 @@ def unload() -> None:
     """What Python does for an app at exit, and a forked process leaves out."""
     atexit._run_exitfuncs()
     gc.unfreeze()  # Frozen objects are not listed.
-    for file in gc.get_objects():
-        if issubclass(type(file), io.IOBase):
+    everything = gc.get_objects()
+    kinds = {kind for kind in set(map(type, everything)) if issubclass(kind, io.IOBase)}
+    for file in everything:
+        if type(file) in kinds:
             with suppress(ValueError, OSError):  # It is closed already.
                 file.flush()

@@ -18,6 +18,8 @@ from testbed.apps.common.settings import ImageSettings
 S = TypeVar("S", bound=ImageSettings)
 Part = Literal["train", "test"]
 
+_served: set[int] = set()
+
 
 @dataclass(frozen=True)
 class Images:
@@ -45,8 +47,17 @@ def prepare(load: Callable[[S, Part], Images], settings: S) -> Images:
 def own_share(
     load: Callable[[S, Part], Images], settings: S, part: Part, client: int, clients: int, seed: int
 ) -> Images:
-    """Only the share is kept, so many clients together hold the data once."""
+    """A process with one client keeps only its share, and one that plays many keeps all."""
+    _served.add(client)
+    dealt = _dealt if len(_served) > 1 else _dealt.__wrapped__
+    images, shares = dealt(load, settings, part, clients, seed)
+    return Images(images.pixels[shares[client]], images.labels[shares[client]])
+
+
+@functools.lru_cache(maxsize=4)
+def _dealt(
+    load: Callable[[S, Part], Images], settings: S, part: Part, clients: int, seed: int
+) -> tuple[Images, list[Indices]]:
     images = load(settings, part)
     alpha = settings.dirichlet_alpha if settings.partition == "dirichlet" else None
-    chosen = deal(images.labels, clients, seed, alpha)[client]
-    return Images(images.pixels[chosen], images.labels[chosen])
+    return images, deal(images.labels, clients, seed, alpha)
