@@ -252,6 +252,22 @@ def test_kill_9_leaves_nothing(engine, home, bystander, troubled, moment):
     assert bystander.status == "running"
 
 
+def test_an_edge_is_a_container_whose_death_costs_only_its_clients(engine, home, troubled):
+    groups = {"north": {"clients": [0, 1], "edge": {"backhaul": {"transport": "tcp"}}}}
+    groups["south"] = {
+        "clients": [2],
+        "edge": {"aggregate": False, "backhaul": {"traffic": "1Mbit"}},
+    }
+    with started(home, "edge", clients=3, groups=groups) as (command, run):
+        wait_for_rounds(command, run, len)
+        containers(engine)["edge-0"].kill()
+        wait_for_rounds(command, run, lambda rounds: rounds[-1]["updates_delivered"] == "1")
+        os.killpg(command.pid, signal.SIGKILL)
+    wait_for(lambda: not containers(engine))
+    assert run.rows("rounds")[0]["updates_delivered"] == "3"
+    assert run.rows("edges")[0]["updates_delivered"] == "2"
+
+
 def test_a_client_with_too_little_memory_to_start_fails_the_run(engine, home, troubled):
     with started(home, "starved", clients=1, resources={"memory": "8MB"}) as (command, run):
         assert command.wait() == 1
