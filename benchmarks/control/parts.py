@@ -89,11 +89,18 @@ def deadline(folder: Path) -> Iterator[Result]:
     kept = 100 * (uploads["seconds"] <= 2).groupby(uploads["seed"]).mean()
     check = "uploads within the deadline, from round 3 (%)"
     yield Result(check, with_interval(kept, 1), "at least 95", kept.mean() >= 95)
+    yield from _against_best_ratio(runs, 1.0)
+    yield Result("The same runs, to a loss within 0.05 of the optimum", "")
+    rounds = testbed.load(runs, "rounds")
+    rounds["target.seconds"] = rounds.groupby("folder")["seconds"].cumsum()
+    reached = rounds[rounds["server.gap"] <= 0.05].groupby("folder")["target.seconds"].min()
+    yield from _against_best_ratio(runs.assign(**{reached.name: runs["folder"].map(reached)}))
+
+
+def _against_best_ratio(runs: pd.DataFrame, target: float | None = None) -> Iterator[Result]:
     yield from _times(runs)
-    seconds = _seconds(runs).drop(columns="deadline")
-    best = seconds.mean(skipna=False).idxmin()
-    yield _speed_up(runs, "deadline", best, 1.0)
-    yield _speed_up(runs, "deadline", best, 1.5)
+    best = _seconds(runs).drop(columns="deadline").mean(skipna=False).idxmin()
+    yield _speed_up(runs, "deadline", best, target)
 
 
 def asynchrony(folder: Path) -> Iterator[Result]:
