@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.codec.loops import Ladder, Loop, compare
+from benchmarks.codec.scheduled import scheduled_peers
 from benchmarks.command import run_parts
 from benchmarks.table import Result
-from reproductions.nncodec.cases import PEER, language_model, scheduled_peer
 
 _HERE = Path(__file__).parent
 _SHARES = [1, 0.6, 0.35, 0.2, 0.1, 0.06, 0.03, 0.02, 0.01, 0.006, 0.003, 0.002, 0.001, 0.0005]
@@ -24,7 +24,7 @@ def _ladder(name: str, option: str, values: Iterable[float], first: float, **fix
 LADDERS = {
     "nnc": _ladder("nnc", "ratio", _RATIOS, 0.006),
     "stc": _ladder("stc", "keep", _SHARES, 0.03),
-    "nncodec": _ladder(PEER, "qp", _QPS, -16),
+    "nncodec": _ladder("benchmarks.codec.peer:NNCodec", "qp", _QPS, -16),
     "fedzip": _ladder("fedzip", "keep", _SHARES, 0.03),
     "rlgamma": _ladder("rlgamma", "relative_step", [2.0**n for n in range(-6, 9)], 4),
     "qsgd": _ladder("qsgd", "levels", [127, 31, 15, 7, 3, 2, 1], 1),
@@ -37,35 +37,42 @@ LADDERS = {
 }
 
 
-def _ladders(**firsts: float) -> dict[str, Ladder]:
-    return {name: each.starting_at(firsts.get(name, each.first)) for name, each in LADDERS.items()}
-
-
-def _falling_peer() -> dict[str, Ladder]:
-    """Where the learning rate falls, NNCodec does better with a step that follows it."""
-    return {"nncodec-falling": Ladder({qp: scheduled_peer(qp) for qp in _QPS}, -22, True)}
+def _decaying(name: str, scenario: dict[str, Any], **firsts: float) -> Loop:
+    """A job whose learning rate falls, where NNCodec may do better with a step that follows it."""
+    ladders = {key: each.starting_at(firsts.get(key, each.first)) for key, each in LADDERS.items()}
+    falling = Ladder(scheduled_peers(scenario, _QPS), firsts["nncodec"] + 6, one_worker=True)
+    return Loop(name, scenario, {"nnc": ladders["nnc"], "nncodec-falling": falling} | ladders)
 
 
 _SIZE = {"clients": 4, "rounds": 8}
 _CIFAR = {"image-size": 16, "train-images": 4000, "device": "cpu"}
+_V2X = {"evaluate-every": 20, "evaluate-rows": 4000, "score-features": False}
 LOOPS = {
     loop.name: loop
     for loop in (
         Loop("digits", {"app": "digits", **_SIZE}, LADDERS),
-        Loop(
+        _decaying(
             "cifar",
             {"app": "cifar", "config": _CIFAR, **_SIZE},
-            _ladders(
-                nnc=0.014, nncodec=-34, stc=0.35, fedzip=0.6, rlgamma=0.25, eden=2, powersgd=4
-            ),
+            nnc=0.014,
+            nncodec=-34,
+            stc=0.35,
+            fedzip=0.6,
+            rlgamma=0.25,
+            eden=2,
+            powersgd=4,
         ),
-        Loop(
+        _decaying(
             "v2x",
-            language_model(**{"score-features": False}),
-            _ladders(nnc=0.009, nncodec=-28, stc=0.1, fedzip=0.1, powersgd=2) | _falling_peer(),
+            {"app": "v2x", "config": _V2X, "clients": 5, "rounds": 20},
+            nnc=0.009,
+            nncodec=-28,
+            stc=0.1,
+            fedzip=0.1,
+            powersgd=2,
         ),
-        Loop("resnet18", {"app": str(_HERE / "resnet18"), **_SIZE}, _ladders(nncodec=-40)),
-        Loop("lora", {"app": str(_HERE / "lora"), **_SIZE}, _ladders(nncodec=-28)),
+        _decaying("resnet18", {"app": str(_HERE / "resnet18"), **_SIZE}, nncodec=-40),
+        _decaying("lora", {"app": str(_HERE / "lora"), **_SIZE}, nncodec=-28),
     )
 }
 

@@ -1,15 +1,10 @@
 """The runs of this reproduction. Each case is a sweep over seeds, in a folder of its name."""
 
-import math
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from testbed.apps.common.federation import learning_rate
-from testbed.apps.v2x.settings import RunConfig
-from testbed.scenario import Draft
+from benchmarks.codec.scheduled import scheduled_peers
 
 PEER = "benchmarks.codec.peer:NNCodec"
-SCHEDULED_PEER = "reproductions.nncodec.scheduled:Scheduled"
 # A reliable transport never changes what is learned, so these take the cheapest.
 TWENTY_ROUNDS = {"rounds": 20, "transport": "tcp", "round_timeout": "1h"}
 
@@ -22,14 +17,6 @@ class Case(NamedTuple):
 def language_model(codec: Any = "none", **config: Any) -> dict[str, Any]:
     usual = {"evaluate-every": 20, "evaluate-rows": 4000, "score-features": codec == "none"}
     return {"app": "v2x", "clients": 5, "codec": codec, "config": usual | config} | TWENTY_ROUNDS
-
-
-def scheduled_peer(first_qp: int) -> dict[str, Any]:
-    """Its step falls with the learning rate. A step halves in 4 of `qp`."""
-    settings = RunConfig.of(Draft(language_model(), "v2x", Path()).resolve().run_config)
-    rates = [learning_rate(settings, 1 + done) for done in range(settings.num_server_rounds)]
-    qps = [first_qp + round(4 * math.log2(rate / rates[0])) for rate in rates]
-    return {"name": SCHEDULED_PEER, "qps": qps}
 
 
 def split(codec: Any) -> dict[str, Any]:
@@ -60,7 +47,8 @@ CASES = {
     },
     **{f"nncodec_qp{-qp}": Case(language_model({"name": PEER, "qp": qp})) for qp in (-28, -30)},
     **{
-        f"scheduled_qp{-qp}": Case(language_model(scheduled_peer(qp)), seeds=2) for qp in (-22, -24)
+        f"scheduled_qp{-qp}": Case(language_model(codec), seeds=2)
+        for qp, codec in scheduled_peers(language_model(), (-22, -24)).items()
     },
     "split_none": Case(split("none")),
     "split_nnc": Case(split({"name": "nnc", "ratio": "4.8%"})),
