@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import PlainSerializer, PlainValidator
 
 from testbed.core.errors import suggest
+from testbed.core.nodes import MAX_VIRTUAL_CLIENTS
 from testbed.core.settings import BadKey, existing_file
 from testbed.core.text import unguarded
 from testbed.link.settings import Link
@@ -160,6 +161,8 @@ def _read_version(file: Path, modified: int, size: int) -> Population:
     ]
     if not data:
         raise ValueError("it has no row below its header. Add one for each client.")
+    if len(data) > MAX_VIRTUAL_CLIENTS:
+        raise ValueError(f"it has {len(data):,} rows, and the limit is {MAX_VIRTUAL_CLIENTS:,}.")
     rows: dict[int, Row] = {}
     for line, row in data:
         try:
