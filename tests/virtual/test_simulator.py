@@ -81,6 +81,11 @@ def test_work_takes_the_time_that_compute_names(calls):
     assert calls["evaluate"]["seconds"] == about(0.2 + 2 * DELAY)
 
 
+def test_the_clock_starts_at_the_import_and_leaves_out_a_clients_other_threads(calls):
+    assert calls["since_import"] == 0
+    assert calls["thread"]["seconds"] == about(2 + 2 * DELAY)
+
+
 def test_a_client_reads_the_time_at_which_its_request_came(calls):
     assert calls["read"]["at"] - calls["sent"] == about(DELAY)
     assert calls["time"]["took"] == 0.25

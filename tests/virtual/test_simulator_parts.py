@@ -62,6 +62,11 @@ def counts(over):
         steps += 1
 
 
+def idles(over):
+    while not over:
+        pass
+
+
 def watches(over):
     while len(over) < 1:
         pass
@@ -80,7 +85,8 @@ def iterates(over):
 
 
 @pytest.mark.parametrize(
-    ("code", "stands_still"), [(counts, True), (watches, True), (works, False), (iterates, False)]
+    ("code", "stands_still"),
+    [(counts, False), (idles, True), (watches, True), (works, False), (iterates, False)],
 )
 def test_only_a_loop_that_changes_nothing_stands_still(code, stands_still):
     over, standstill, verdicts = [], Standstill(0.15), []

@@ -5,6 +5,7 @@ import os
 import site
 import sys
 import sysconfig
+import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -17,6 +18,8 @@ import testbed
 
 EPOCH = 1_767_225_600
 """What `time.time` adds to the clock: 1 January 2026, fixed so that runs repeat."""
+START = 1.0
+"""The clock's first reading."""
 _TICKS = 2**22  # In a second. A float holds every such tick of `time.time` exactly.
 _LONGEST_SLEEP = 9e9  # Python refuses more.
 _READINGS_OF_A_SPIN = 10_000
@@ -36,11 +39,14 @@ class Clock(Protocol):
 
 clock: Clock | None = None
 """While there is none, the app too has the real one."""
+_only_thread: int | None = None
 _app_folders = [str(_PACKAGE / "apps") + os.sep]
 
 
-def install(app_folder: str) -> None:
+def install(app_folder: str, in_all_threads: bool) -> None:
     """Call it before the app is imported, which may bind the functions to names of its own."""
+    global clock, _only_thread
+    clock, _only_thread = _ImportClock(), None if in_all_threads else threading.get_ident()
     _app_folders.append(app_folder + os.sep)
     time.sleep = _Replacement(time.sleep, _sleep)
     for name, origin in {"time": EPOCH, "monotonic": 0, "perf_counter": 0}.items():
@@ -95,6 +101,24 @@ class Spin:
         return step
 
 
+class _ImportClock:
+    """So that a time which the app notes as it is imported can be set against later ones."""
+
+    def __init__(self) -> None:
+        self._now, self._spin = START, Spin()
+
+    def read(self, caller: FrameType) -> float:
+        self._now += self._spin.step()
+        return self._now
+
+    def present(self, reading: float) -> float:
+        return reading
+
+    def sleep(self, seconds: float, caller: FrameType) -> None:
+        time.sleep(seconds)  # It can only wait for something real.
+        self._now += seconds
+
+
 class _Replacement:
     """No function, since that would turn into a method where a class holds it."""
 
@@ -104,7 +128,9 @@ class _Replacement:
         self.__module__, self.__doc__ = "time", real.__doc__
 
     def __call__(self, *arguments: Any) -> Any:
-        if clock and (caller := sys._getframe().f_back) and is_apps(caller.f_code.co_filename):
+        caller = sys._getframe().f_back
+        in_app = caller and is_apps(caller.f_code.co_filename)
+        if in_app and clock and _only_thread in (None, threading.get_ident()):
             return self._virtual(clock, caller, *arguments)
         return self._real(*arguments)
 

@@ -114,7 +114,7 @@ def main(channel: Channel) -> NoReturn:
         orders = AppOrders(scenario, folder)
         pool = _open_pool(order, scenario, orders)  # First, so that all import at the same time.
         process.on_exit.append(pool.close)
-        app_time.install(str(scenario.app.folder))
+        app_time.install(str(scenario.app.folder), in_all_threads=True)
         preload(str(scenario.app.folder), trains=False)
         from testbed.driver.virtual.run import VirtualRun
 

@@ -10,10 +10,8 @@ from typing import Any, Protocol
 from testbed.core.delivery import Delivery, Send
 from testbed.core.events import Event
 from testbed.core.events.link import RadioOrder
+from testbed.driver.virtual.app_time import START
 from testbed.driver.virtual.network import SimulatedNetwork
-
-START = 1.0
-"""The clock's first reading."""
 
 
 class Node(Protocol):

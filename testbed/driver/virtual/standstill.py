@@ -16,14 +16,19 @@ class Standstill:
         self._place: object = None
         self._since, self._cpu_since, self._has_looped = math.inf, 0.0, False
 
-    def holds(self, frame: FrameType, waits_in_vain: bool = True) -> bool:
+    def holds(self, frame: FrameType, waits_in_vain: bool, calls_in_vain: bool = True) -> bool:
         """Whether all recent samples were in a loop that changes nothing, or else in one wait.
 
-        A wait counts only if it `waits_in_vain` for all that the caller knows, and nobody works.
+        The caller says whether a wait, and a loop that calls something, may be taken for endless.
         """
-        loop = next((each for each in _while_loops(frame.f_code) if frame.f_lasti in each), None)
-        values = () if loop and _calls_nothing(frame.f_code, loop) else frame.f_locals.values()
-        place = id(frame), loop or frame.f_lasti, tuple(map(id, values))
+        code = frame.f_code
+        values: tuple[int, ...] = ()
+        loop = next((each for each in _while_loops(code) if frame.f_lasti in each), None)
+        if loop and _has(code, loop, "CALL") and not calls_in_vain:
+            loop = None
+        if loop and (_has(code, loop, "CALL") or _has(code, loop, "_IF_")):
+            values = tuple(map(id, frame.f_locals.values()))
+        place = id(frame), loop or frame.f_lasti, values
         now, cpu = time.monotonic(), time.process_time()
         if place != self._place:
             self._place, self._since, self._cpu_since, self._has_looped = place, now, cpu, False
@@ -53,5 +58,5 @@ def _while_loops(code: CodeType) -> list[range]:
 
 
 @cache
-def _calls_nothing(code: CodeType, loop: range) -> bool:
-    return not any("CALL" in e.opname for e in dis.get_instructions(code) if e.offset in loop)
+def _has(code: CodeType, loop: range, operation: str) -> bool:
+    return any(operation in e.opname for e in dis.get_instructions(code) if e.offset in loop)

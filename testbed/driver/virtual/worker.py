@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ from testbed.driver.virtual import app_time
 from testbed.driver.virtual.early_reading import EarlyReading
 from testbed.driver.virtual.jobs import HUNG, LOAD, UNLOAD, Job, Orders, Result, dumps, shippable
 from testbed.driver.virtual.standstill import Standstill
+from testbed.driver.virtual.threads import waits_without_end
 from testbed.flower.driver import Overdue
 from testbed.flower.preload import preload
 from testbed.runtime.child import describe_failure
@@ -43,7 +45,7 @@ class _TooEarly(BaseException):
 def start(argument: bytes) -> Callable[[bytes], bytes]:
     orders = msgspec.msgpack.decode(argument, type=Orders)
     driver = _WorkerDriver(orders.first.threads)
-    app_time.install(orders.first.app_folder)
+    app_time.install(orders.first.app_folder, in_all_threads=False)
     try:
         preload(orders.first.app_folder)
         from testbed.flower.client import Client, Responder
@@ -147,7 +149,7 @@ class _WorkerDriver:
             most_cpu = allowed if self._measures else max(allowed, patience) * self._threads
             signal.setitimer(signal.ITIMER_PROF, most_cpu + _GRACE_SECONDS * self._threads)
             app_time.clock, self._in_call = self, True
-            signal.setitimer(signal.ITIMER_REAL, allowed, _CHECK_SECONDS)
+            signal.setitimer(signal.ITIMER_REAL, min(allowed, _STANDSTILL_SECONDS), _CHECK_SECONDS)
             yield
         except Exception:
             self.result.timely |= self._has_read_early  # Compiled code may have refused a reading.
@@ -205,13 +207,15 @@ class _WorkerDriver:
                 self._reveal()
 
     def _check(self, _: int, frame: FrameType | None) -> None:
-        """Once the call has taken longer in real time than its request allows."""
+        """Until a call has used up its time in real time too, only a sure hang ends it."""
         if not (self._in_call and frame):
             return
         if self.result.overdue or self.now() >= self._deadline:
             self._interrupt(frame)
         seconds = time.monotonic() - self._called_at
-        if self._standstill.holds(frame) or seconds > self._patience:
+        late = seconds >= self._deadline
+        in_vain = late or (waits_without_end(frame) and threading.active_count() == 1)
+        if self._standstill.holds(frame, in_vain, late) or (late and seconds > self._patience):
             self.result.stuck = True
             text = f"A ClientApp did not return ({app_time.place_of(frame)}), and counts as late."
             self.report(Notice(0, text))

@@ -18,6 +18,7 @@ from flwr.serverapp.strategy import FedAvg
 import testbed
 
 client, server = ClientApp(), ServerApp()
+IMPORTED_AT = time.time()
 MODEL = ArrayRecord([np.linspace(-1, 1, 2000, dtype=np.float32)])
 
 
@@ -47,6 +48,9 @@ def work(message, context):
             end = monotonic() + 30
             while monotonic() < end:
                 pass
+        case "thread":
+            threading.Thread(target=sleep, args=[1000], daemon=True).start()
+            burn(0.02)
         case "write":
             with Path(f"client-{number}.txt").open("a") as file:
                 file.write(".")
@@ -161,7 +165,9 @@ def asks_the_dead(grid, nodes):
 def clients(grid, nodes):
     node = nodes[0]
     return {
+        "since_import": time.time() - IMPORTED_AT,
         "first": ask(grid, node),
+        "thread": ask(grid, nodes[2], act="thread"),
         "second": ask(grid, node),
         "time": ask(grid, node, act="time"),
         "sleep": ask(grid, node, sleep=100.0),
