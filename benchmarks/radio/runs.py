@@ -124,19 +124,18 @@ LINK_LAYERS = {
     "am": {"rlc": "am"},
     "um": {"rlc": "um"},
     "um, 1 repeat": {"rlc": "um", "harq_retransmissions": 1},
-    "um, no HARQ": {"rlc": "um", "harq_retransmissions": 0},
 }
 
 
 def cell_edge(folder: Path) -> Iterator[Result]:
     """The fountain paper's model of 111 kB, for 4 clients at the edge of a cell."""
-    job = _JOB | {"rounds": 6, "config": {"bytes": 111_000}}
+    job = _JOB | {"rounds": 4, "config": {"bytes": 111_000}}
     del job["compute"]
     rows = {}
     for number, (name, keys) in enumerate(LINK_LAYERS.items()):
         row = rows[name] = {}
         for transport in ("tcp", "fountain"):
-            scenario = job | {"radio": _EDGE | keys, "transport": transport, "round_timeout": "10s"}
+            scenario = job | {"radio": _EDGE | keys, "transport": transport, "round_timeout": "20s"}
             run = run_testbed(folder / f"{number}-{transport}", **scenario)
             summary, uplink = run.summary, run.summary["uplink"]
             row[f"{transport} seconds"] = statistics.median(

@@ -170,6 +170,6 @@ def _delimiter(lines: list[str]) -> str:
 
 def _number(text: str) -> float:
     try:
-        return float(text)
+        return float(text.replace("−", "-"))
     except ValueError:
         return np.nan
