@@ -98,7 +98,11 @@ def draws(count, seed=0):
     chance, taken, seen, refusals = random.Random(seed), [], set(), set()
 
     def some(keys, share):
-        return {key: chance.choice(keys[key]) for key in keys if chance.random() < share}
+        return {key: choose(key, keys[key]) for key in keys if chance.random() < share}
+
+    def choose(key, values):
+        weights = [1 if (key, json.dumps(value)) in seen else 5 for value in values]
+        return chance.choices(values, weights)[0]
 
     while len(taken) < count:
         valid = []
