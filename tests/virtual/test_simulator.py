@@ -50,6 +50,10 @@ def test_one_seed_gives_the_same_tables_on_any_number_of_workers(tmp_path):
     }
     runs = [play(tmp_path / str(n), "average buffered pooled", n, **scenario) for n in (1, 2, 3)]
     assert {"delivered", "lost"} <= {row["update"] for row in runs[0].rows("clients")}
+    coded = [row for row in runs[0].rows("transfers") if row["direction"] == "uplink"]
+    assert coded
+    for row in coded:  # A client's half of it, at 1 MB/s. The server's takes no time.
+        assert float(row["codec_seconds"]) == about(int(row["raw_bytes"]) / 1e6)
     for run in runs[1:]:
         assert seen_in(run) == seen_in(runs[0])
         assert run.summary["model_sha256"] == runs[0].summary["model_sha256"]
@@ -66,7 +70,7 @@ def test_both_clocks_learn_the_same_model(tmp_path):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    compute = {"train": "2s", "evaluate": "1ms/example"}
+    compute = {"train": "2s", "evaluate": "1ms/example", "codec": "1kB/s"}
     styles = "clients sleeps gives_up pooled threads pulls_again asks_the_dead"
     return play(tmp_path_factory.mktemp("waits"), styles, clients=4, compute=compute, **FAST)
 
@@ -79,6 +83,13 @@ def calls(run):
 def test_work_takes_the_time_that_compute_names(calls):
     assert calls["first"]["seconds"] == about(2 + 2 * DELAY)
     assert calls["evaluate"]["seconds"] == about(0.2 + 2 * DELAY)
+
+
+def test_a_compute_time_that_has_no_effect_is_reported(run, calls):
+    assert calls["uncounted"]["seconds"] == about(2 * DELAY)
+    notices = " ".join(run.summary["notices"])
+    assert "compute.evaluate is for each example" in notices
+    assert "compute.codec has no effect" in notices
 
 
 def test_the_clock_starts_at_the_import_and_leaves_out_a_clients_other_threads(calls):

@@ -12,13 +12,11 @@ from flwr.common import log
 from numpy.typing import NDArray
 from torch import Tensor
 
-from testbed.apps.common.partitions import Indices, deal
+from testbed.apps.common.partitions import Indices, deal, kept_for_many
 from testbed.apps.common.settings import ImageSettings
 
 S = TypeVar("S", bound=ImageSettings)
 Part = Literal["train", "test"]
-
-_served: set[int] = set()
 
 
 @dataclass(frozen=True)
@@ -47,14 +45,12 @@ def prepare(load: Callable[[S, Part], Images], settings: S) -> Images:
 def own_share(
     load: Callable[[S, Part], Images], settings: S, part: Part, client: int, clients: int, seed: int
 ) -> Images:
-    """A process with one client keeps only its share, and one that plays many keeps all."""
-    _served.add(client)
-    dealt = _dealt if len(_served) > 1 else _dealt.__wrapped__
-    images, shares = dealt(load, settings, part, clients, seed)
+    """Only the share is kept, so many processes together hold the data once."""
+    images, shares = _dealt(client, load, settings, part, clients, seed)
     return Images(images.pixels[shares[client]], images.labels[shares[client]])
 
 
-@functools.lru_cache(maxsize=4)
+@kept_for_many
 def _dealt(
     load: Callable[[S, Part], Images], settings: S, part: Part, clients: int, seed: int
 ) -> tuple[Images, list[Indices]]:

@@ -1,11 +1,27 @@
 """Deals labelled examples out to clients."""
 
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import numpy as np
 from numpy.typing import NDArray
 
 from testbed.apps.common.errors import AppInputError
 
 Indices = NDArray[np.intp]
+T = TypeVar("T")
+
+
+def kept_for_many(load: Callable[..., T]) -> Callable[..., T]:
+    """Adds a first argument, the client. A process keeps the result only if it plays several."""
+    kept, served = functools.lru_cache(maxsize=4)(load), set[int]()
+
+    def load_for(client: int, *arguments: Any) -> T:
+        served.add(client)
+        return (kept if len(served) > 1 else load)(*arguments)
+
+    return load_for
 
 
 def deal(

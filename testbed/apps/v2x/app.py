@@ -15,6 +15,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from testbed.apps.common import federation
 from testbed.apps.common.devices import choose_device
+from testbed.apps.common.partitions import kept_for_many
 from testbed.apps.common.strategies import Averaging
 from testbed.apps.v2x import datasets, evaluation
 from testbed.apps.v2x.card import CARD_FILE, Card
@@ -75,8 +76,14 @@ def feature_scores(
 
 @functools.lru_cache(maxsize=16)
 def own_share(settings: RunConfig, number: int, clients: int) -> tuple[Card, pd.DataFrame]:
+    card, shares = _dealt(number, settings, clients)
+    return card, shares[number]
+
+
+@kept_for_many
+def _dealt(settings: RunConfig, clients: int) -> tuple[Card, list[pd.DataFrame]]:
     dataset = datasets.load(settings)
-    return Card.of(settings, dataset), dataset.shares(clients)[number]
+    return Card.of(settings, dataset), dataset.shares(clients)
 
 
 @client.train()

@@ -20,7 +20,7 @@ from testbed.core.errors import RunError
 from testbed.core.events import Event
 from testbed.core.events.learning import ClientWorked, MessageDecoded, MessageSent, Notice
 from testbed.core.events.transport import SendEnded
-from testbed.core.nodes import Direction
+from testbed.core.nodes import DIRECTIONS
 from testbed.driver.virtual.analog import AnalogUplink
 from testbed.driver.virtual.jobs import LOAD, Job, Result, WorkerFailed, dumps, shippable
 from testbed.driver.virtual.pool import WorkerDied, WorkerPool
@@ -213,8 +213,7 @@ class Clients:
                 case ClientWorked():
                     started, seconds = call.start + event.started_at, event.compute_seconds
                     if work:
-                        examples = _examples_in(event)
-                        seconds = max(seconds, work.call_seconds(event.kind, examples))
+                        seconds = max(seconds, self._call_seconds(work, event))
                         end = started + seconds
                     if result.overdue or started + seconds > deadline:
                         seconds = max(deadline - started, 0.0)
@@ -230,10 +229,8 @@ class Clients:
                         end += event.codec_seconds
                     event = with_fields(event, at=end)
                 case Notice():
-                    if event.text in self._noticed:
-                        continue
-                    self._noticed.add(event.text)
-                    event = Notice(call.request.round, event.text)
+                    self._notice(call.request.round, event.text)
+                    continue
             events.append(event)
         result.events = events
         return end
@@ -257,16 +254,25 @@ class Clients:
             self._begin(client, client.calls[0])
 
     def _coding(self, work: Compute, message: MessageSent) -> float:
-        return (
-            work.codec_seconds(message.raw_bytes)
-            if work.codec and self._codes(message.direction)
-            else 0.0
-        )
+        if not work.codec:
+            return 0.0
+        settings = self._scenario.messages.of_client(message.client)
+        coded = [way for way in DIRECTIONS if settings.coding(way).codec.name != "none"]
+        if not coded:
+            self._notice(message.round, "compute.codec has no effect on a client with no codec.")
+        return work.codec_seconds(message.raw_bytes) if message.direction in coded else 0.0
 
-    def _codes(self, direction: Direction) -> bool:
-        return self._scenario.messages.coding(direction).codec.name != "none"
+    def _call_seconds(self, work: Compute, worked: ClientWorked) -> float:
+        examples = worked.metrics.get(WEIGHT, math.nan)
+        if 0 <= examples < math.inf:
+            return work.call_seconds(worked.kind, examples)
+        seconds = work.call_seconds(worked.kind, 0)
+        if not worked.error and seconds != work.call_seconds(worked.kind, 1):
+            text = f"compute.{worked.kind} is for each example, but a reply had no usable {WEIGHT}"
+            self._notice(worked.round, f"{text}, and took no time. Give a time like 2s.")
+        return seconds
 
-
-def _examples_in(worked: ClientWorked) -> float:
-    examples = worked.metrics.get(WEIGHT, 0.0)
-    return examples if 0 <= examples < math.inf else 0.0
+    def _notice(self, round: int, text: str) -> None:
+        if text not in self._noticed:
+            self._noticed.add(text)
+            self._simulation.report(Notice(round, text))

@@ -51,6 +51,8 @@ def work(message, context):
         case "thread":
             threading.Thread(target=sleep, args=[1000], daemon=True).start()
             burn(0.02)
+        case "uncounted":
+            del metrics["num-examples"]
         case "write":
             with Path(f"client-{number}.txt").open("a") as file:
                 file.write(".")
@@ -177,6 +179,7 @@ def clients(grid, nodes):
         "unheard": ask(grid, node, timeout=0.01, act="write"),
         "write": ask(grid, node, act="write"),
         "evaluate": ask(grid, nodes[1], kind="evaluate"),
+        "uncounted": ask(grid, nodes[2], kind="evaluate", act="uncounted"),
         "sent": time.time(),
         "read": ask(grid, nodes[1], kind="evaluate", act="read"),
         "die": ask(grid, node, act="die"),
