@@ -1,4 +1,5 @@
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,9 +14,10 @@ from testbed.cli.options import (
     SetOption,
 )
 from testbed.core.errors import RunError, shortage_behind
+from testbed.core.events.link import StartClock
 
 if TYPE_CHECKING:
-    from testbed.core.events import Sink
+    from testbed.core.events import Event, Sink
     from testbed.scenario import Draft
 
 
@@ -41,6 +43,14 @@ def run(
     run_and_exit(read(scenario, sets or ()), out, pcap, metrics_port, metrics_address, workers, ray)
 
 
+class _ReportLoader:
+    """Imports the report's libraries while the simulator works, and this process has time."""
+
+    def handle(self, event: "Event") -> None:
+        if isinstance(event, StartClock):
+            import_module("testbed.results.report")
+
+
 def run_and_exit(
     draft: "Draft",
     out: Path | None,
@@ -60,6 +70,8 @@ def run_and_exit(
     with ExitStack() as stack:
         folder = out or stack.enter_context(new_folder(draft.name))
         sinks: list[Sink] = [Progress(scenario, folder)]
+        if scenario.clock == "virtual":
+            sinks.append(_ReportLoader())
         if metrics_port:
             from testbed.results.prometheus import serving
 
