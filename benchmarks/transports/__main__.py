@@ -1,13 +1,22 @@
 """The transports beside their floors and their peers.
 
-Figures are medians from round 2 on, with round 1 in brackets.
+The parts from `first` to `extreme` run on the virtual clock, and the others on real sockets.
+There, figures are medians from round 2 on, with round 1 in brackets.
 Bytes and time are multiples of the floor.
 """
 
 from benchmarks.command import run_parts
-from benchmarks.transports import parts
+from benchmarks.transports import floors, parts
 
 PARTS = [
+    floors.first,
+    floors.later,
+    floors.far,
+    floors.jitter,
+    floors.crowd,
+    floors.traces,
+    floors.untuned,
+    floors.extreme,
     parts.large,
     parts.small,
     parts.hard,

@@ -106,6 +106,8 @@ class Estimate:
     rate: float | None = None
     """Bits a second."""
     loss: float | None = None
+    round_trip: float | None = None
+    """Seconds, without the time in queues on the way there."""
 
 
 @dataclass(frozen=True)

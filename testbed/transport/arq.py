@@ -40,8 +40,8 @@ class _ArqSender(Sender):
         self._timeout = NEVER
 
     def owes(self, peer: int, controller: CongestionController, now: float) -> bool:
-        delays = controller.delays
-        wait = controller.round_trip + delays.allowance + delays.queue + delays.high
+        train = controller.train / controller.rate
+        wait = controller.round_trip + controller.delays.allowance + controller.queue + train
         self._timeout = 1.1 * (wait + 2 / controller.rate) + _TIMEOUT_SLACK
         in_flight = self._in_flight
         while in_flight and (in_flight[0][1] in self._acknowledged or self.wake_at() <= now):
@@ -76,8 +76,8 @@ class _ArqSender(Sender):
         return all_acknowledged
 
     def repeats(self, controller: CongestionController, now: float) -> int:
-        """Acknowledgements set the pace. Only when they fail does it need other reports."""
-        return controller.repeats(now) if controller.is_unanswered(now) else 0
+        """Acknowledgements set the pace. When they fail, the lane's probes ask for reports."""
+        return 0
 
     def wake_at(self) -> float:
         return self._in_flight[0][0] + self._timeout if self._in_flight else NEVER

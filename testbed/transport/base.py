@@ -74,7 +74,7 @@ class DatagramTransport(Transport):
     read_pause = 0.0
     """Seconds that the next datagrams may wait. Reading several at a time saves much CPU."""
     max_batch_wait = 0.0
-    """Seconds that a sender may wait for several packets to fall due. The driver sets it."""
+    """Seconds by which a turn may come late on a busy host. The driver sets it."""
     read_until = NEVER
     """Datagrams that came after this may still wait in the socket."""
 
@@ -82,10 +82,16 @@ class DatagramTransport(Transport):
     def receive(self, datagram: bytes, peer: int, now: float) -> None:
         """Takes a datagram, which may hold anything."""
 
-    def receive_all(self, datagrams: list[bytes], peer: int, now: float, came: float) -> None:
-        """Takes datagrams that were read together, the last of which reached the node at `came`."""
+    def receive_all(
+        self, datagrams: list[bytes], peer: int, now: float, came: float
+    ) -> bool | None:
+        """Takes datagrams that were read together, the last of which reached the node at `came`.
+
+        Returns True if it has only set them aside, so that the driver may skip `transmit`.
+        """
         for datagram in datagrams:
             self.receive(datagram, peer, now)
+        return False
 
     @abstractmethod
     def transmit(self, now: float) -> Iterable[Datagrams]:

@@ -30,7 +30,7 @@ class _StreamSender(FountainSender):
         return self._has_time_left and peer in self.waiting and peer != self._peer
 
     def owes(self, peer: int, controller: CongestionController, now: float) -> bool:
-        share = 1 - controller.losses.usual.loss
+        share = controller.losses.share
         lacking = self.size / self._layout.symbol - self._symbols_sent * share
         arrivals_meanwhile = _TRIES_IN_TIME * controller.answer_time * controller.rate * share
         self._has_time_left = arrivals_meanwhile < min(lacking, _OVERHEARD_DATAGRAMS / 2)
@@ -54,8 +54,8 @@ class _RestSender(FountainSender):
         self.is_urgent = not self.stream.can_wait_for(peer)
         return super().owes(peer, controller, now)
 
-    def _margin(self, unsure_blocks: int, controller: CongestionController) -> float:
-        return super()._margin(unsure_blocks, controller) if self.is_urgent else 0
+    def _margin(self, deficit: int, unsure_blocks: int, controller: CongestionController) -> float:
+        return super()._margin(deficit, unsure_blocks, controller) if self.is_urgent else 0
 
 
 class Broadcast(Fountain):
@@ -90,7 +90,7 @@ class Broadcast(Fountain):
         return FountainReceiver(size, self.code, self._window, ends_short=part == Part.SHARED)
 
     def receive(self, datagram: bytes, peer: int, now: float) -> None:
-        if peer == self.station.parent and len(datagram) > wire.DATA_OVERHEAD:
+        if peer == self.station.parent and len(datagram) >= wire.DATA_OVERHEAD:
             kind, *_, message, _ = wire.HEAD.unpack_from(datagram)
             if kind == _STREAM and message not in self._invited:
                 self._overheard.append((message, datagram, now))

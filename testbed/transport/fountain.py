@@ -1,6 +1,5 @@
 """RaptorQ with feedback: each block gets just the symbols that its receiver is likely to lack."""
 
-import math
 import struct
 from array import array
 from bisect import bisect_right
@@ -18,9 +17,9 @@ from testbed.transport.paced.wire import Part
 from testbed.transport.raptor import Code, Decoder, Encoder, RaptorQ, encoders_for
 from testbed.transport.station import Station
 
-# Standard deviations of spare symbols, so that few transfers need another round trip.
-_MARGIN = 1.5
-_QUICK_TO_CODE = 128  # Symbols in a block.
+_SPARE_SHARE, _SPARE_BYTES = 0.015, 600  # What a message may spend on its margin,
+_MIN_MARGIN, _MAX_MARGIN = 0.55, 2.0  # within these standard deviations.
+_TINY_BYTES = 256
 
 
 class Fountain(PacedTransport):
@@ -61,11 +60,12 @@ class FountainSender(Sender):
         self._progress = {peer: _Progress() for peer in self.waiting}
         self._sequences: defaultdict[int, array[int]] = defaultdict(partial(array, "q"))
         self._peer: int | None = None
+        self._controller: CongestionController | None = None
         self._block = self._owed = self._symbols_sent = 0
 
     def owes(self, peer: int, controller: CongestionController, now: float) -> bool:
         if peer != self._peer or not self._owed:
-            self._peer = peer
+            self._peer, self._controller = peer, controller
             self._block, self._owed = self._plan(self._progress[peer], controller)
         return self._owed > 0
 
@@ -74,12 +74,15 @@ class FountainSender(Sender):
         self._owed -= len(payloads)
         return payloads
 
+    def has_more(self) -> bool:
+        if not self._owed:
+            assert self._peer is not None and self._controller
+            self._block, self._owed = self._plan(self._progress[self._peer], self._controller)
+        return self._owed > 0
+
     def probe(self, peer: int, sequence: int) -> bytes:
-        block = self._progress[peer].first
-        # The block has needed no repair, so the peer is likely just busy. Coding it would be waste.
-        if len(self._sequences[block]) == self._layout.symbols(block) > _QUICK_TO_CODE:
-            return self._encoder.last_source(block)
-        return self._symbols(block, 1, sequence)[0]
+        """A tiny message goes again, since that costs no more than asking about it."""
+        return self._symbols(0, 1, sequence)[0] if self.size < _TINY_BYTES else b""
 
     def hear(self, peer: int, done: bool, status: bytes, settled: int) -> bool:
         if not done:
@@ -104,7 +107,7 @@ class FountainSender(Sender):
 
         Margins come last: until then, reports correct each block for free while others are sent.
         """
-        share = 1 - controller.losses.usual.loss
+        share = controller.losses.share
         unsure = []
         for block in range(progress.first, min(progress.first + self._window, self._layout.blocks)):
             index = block - progress.first
@@ -118,8 +121,8 @@ class FountainSender(Sender):
                 if owed > 0:
                     return block, owed
                 unsure.append((block, deficit, in_flight))
-        margin = self._margin(len(unsure), controller)
         for block, deficit, in_flight in unsure:
+            margin = self._margin(deficit, len(unsure), controller)
             owed = controller.losses.packets_for(deficit, margin) - in_flight
             if owed > 0:
                 return block, owed
@@ -129,8 +132,14 @@ class FountainSender(Sender):
         """The symbols that a block gets in its first turn, whatever this recipient lacks."""
         return 0
 
-    def _margin(self, unsure_blocks: int, controller: CongestionController) -> float:
-        return math.sqrt(_MARGIN**2 + 1.5 * math.log(max(unsure_blocks, 1)))
+    def _margin(self, deficit: int, unsure_blocks: int, controller: CongestionController) -> float:
+        """Standard deviations of spare symbols, so that few transfers need another round trip."""
+        if controller.share:  # Spare symbols would hold up the others in the cell.
+            return 0.0
+        spare_bytes = max(_SPARE_SHARE * self.size / unsure_blocks, _SPARE_BYTES)
+        spare = spare_bytes / self._layout.symbol / controller.losses.share
+        affordable = spare / max(controller.losses.deviation(deficit), 1e-9)
+        return min(max(affordable, _MIN_MARGIN), _MAX_MARGIN)
 
 
 class FountainReceiver(Receiver):
@@ -140,6 +149,9 @@ class FountainReceiver(Receiver):
 
     def take(self, payload: bytes) -> None:
         self.body = self._decoder.take(payload)
+
+    def lacking(self) -> int:
+        return self._decoder.lacking
 
     def take_all(self, payloads: list[bytes]) -> bool:
         self.body = self._decoder.take(*payloads)

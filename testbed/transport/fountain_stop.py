@@ -74,7 +74,7 @@ class _BurstSender(Sender):
 
     def repeats(self, controller: CongestionController, now: float) -> int:
         """As few as will keep the pace."""
-        return controller.repeats(now) if controller.is_unanswered(now) else 1
+        return 1
 
     def wake_at(self) -> float:
         return self._timeout_at

@@ -180,9 +180,6 @@ class Encoder:
         self._made[block] += len(payloads)
         return payloads
 
-    def last_source(self, block: int) -> bytes:
-        return self._source(block, self.layout.symbols(block) - 1, 1)[0]
-
     def _source(self, block: int, first: int, count: int) -> list[bytes]:
         size, pack = self.layout.symbol, SYMBOL_HEADER.pack
         start = self.layout.start(block) + first * size
@@ -228,9 +225,18 @@ class Decoder:
                 self._gather(layout, block, list(alike))
         return self._spool if self.first_open == layout.blocks else None
 
+    @property
+    def lacking(self) -> int:
+        """At least so many symbols are still needed."""
+        if not self._layout:
+            return 0
+        unseen = range(self._last_seen + 1, min(self._last_seen + 2, self._layout.blocks))
+        return sum(self.deficits(self._layout.blocks)) + sum(map(self._layout.symbols, unseen))
+
     def deficits(self, most: int) -> list[int]:
         """The symbols that each block lacks, from the first open one to the last seen."""
-        assert self._layout
+        if not self._layout:
+            return []
         blocks = range(self.first_open, min(self._last_seen + 1, self.first_open + most))
         symbols, held = self._layout.symbols, self._open.get
         return [0 if b in self._decoded else max(symbols(b) - len(held(b, ())), 1) for b in blocks]

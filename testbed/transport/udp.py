@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from testbed.core.delivery import MIN_BODY_BYTES, Buffer, Send
 from testbed.core.settings import AnyCase, Settings
 from testbed.transport.fountain import Fountain, FountainReceiver, FountainSender
-from testbed.transport.paced.cautious import CautiousController, Phase
+from testbed.transport.paced.cautious import CautiousController
 from testbed.transport.paced.controller import CongestionController
 from testbed.transport.paced.flows import Malformed, Receiver, Sender
 from testbed.transport.paced.samples import SendLog
@@ -22,7 +22,6 @@ from testbed.transport.station import Station
 # Starts each payload: an offset in the shared part, or that part's size with _REST set.
 _PLACE = struct.Struct("<I")
 _REST = 1 << 31
-_REPORT_REQUEST = _PLACE.pack(0)  # It holds no values.
 _LARGEST_VALUE = 8  # Packets hold whole values, so that a lost one spoils none in its neighbours.
 _NONE_OF_THE_REST, _ALL_OF_THE_REST = b"\0\0", b"\1"
 
@@ -57,10 +56,9 @@ class Udp(Fountain):
             self.start(peer, sender, now)
 
     def new_controller(self, log: SendLog, peer: int) -> CongestionController:
-        station, known = self.station, self._peers[peer]
-        client = station.node if peer == station.parent else peer
-        jitter = known.base_delay.jitter
-        return CautiousController(log, known.losses, jitter, station.clients, client)
+        known = self._peers[peer]
+        jitter, clients = known.base_delay.jitter, self.station.clients
+        return CautiousController(log, known.losses, jitter, self._round_trip, clients)
 
     def new_receiver(self, part: Part, size: int) -> Receiver:
         return _OnceReceiver(size, self.code, self._window, self._order)
@@ -76,35 +74,28 @@ class _OnceSender(Sender):
         self._shared, self._packet_bytes = memoryview(shared), packet_bytes
         self._unsent = range(0, len(shared), packet_bytes)
         self._rest, self._rest_has_arrived = rest, False
-        self._last_sent = self._settled = -1
-        self._phase = Phase.STEER
         self._rest_place = _PLACE.pack(_REST | len(shared))
 
     def owes(self, peer: int, controller: CongestionController, now: float) -> bool:
-        if self._unsent:
-            assert isinstance(controller, CautiousController)
-            self._phase = controller.phase
-            return self._phase is Phase.STEER or self._last_sent <= self._settled
-        return not self._rest_has_arrived and self._rest.owes(peer, controller, now)
+        owes_rest = not self._rest_has_arrived and self._rest.owes(peer, controller, now)
+        return owes_rest or bool(self._unsent)
 
     def take(self, most: int, sequence: int, now: float) -> list[bytes]:
         if not self._unsent:
             return [self._rest_place + symbol for symbol in self._rest.take(most, sequence, now)]
-        most = min(most, len(self._unsent)) if self._phase is Phase.STEER else 1
-        self._last_sent = sequence + most - 1
-        if self._phase is Phase.REQUEST:
-            return [_REPORT_REQUEST]
         starts, self._unsent = self._unsent[:most], self._unsent[most:]
         return [_PLACE.pack(at) + self._shared[at : at + self._packet_bytes] for at in starts]
 
+    def has_more(self) -> bool:
+        return bool(self._unsent) or self._rest.has_more()
+
     def probe(self, peer: int, sequence: int) -> bytes:
-        if self._unsent:
-            return _REPORT_REQUEST
-        symbol = b"" if self._rest_has_arrived else self._rest.probe(peer, sequence)
-        return self._rest_place + symbol
+        if self._rest_has_arrived:
+            return self._rest_place
+        symbol = self._rest.probe(peer, sequence)
+        return symbol and self._rest_place + symbol
 
     def hear(self, peer: int, done: bool, status: bytes, settled: int) -> bool:
-        self._settled = max(settled, self._settled)
         if status == _ALL_OF_THE_REST:
             self._rest_has_arrived = True
             return done

@@ -1,67 +1,73 @@
-"""The congestion controllers' states, and what a paced transport costs for idle peers."""
+"""What the controller learns, how a crowd is admitted, and what idle peers cost."""
 
 import subprocess
 import sys
 import tracemalloc
-from itertools import groupby
 
 import pytest
 
+from benchmarks.transports.simulated import Transfer, simulate
 from testbed.core.nodes import SERVER
 from testbed.core.topology import Topology
 from testbed.transport.base import NEVER
-from testbed.transport.paced.controller import CongestionController
-from testbed.transport.paced.estimators import LossEstimator
-from testbed.transport.paced.reception import JitterEstimator
-from testbed.transport.paced.samples import SendLog
-from testbed.transport.paced.wire import Report, stamp_of
+from testbed.transport.paced import parameters as p
+from testbed.transport.paced.admission import Admission
+from testbed.transport.paced.wire import Report
 from testbed.transport.registry import TRANSPORTS
 from testbed.transport.station import Station
 
 
-def watch(net, attribute, size):
-    """The states that each client's controller goes through, while all upload."""
-    clients, states = net.nodes.keys() - {SERVER}, {}
-    for client in clients:
-        net.send(client, 1, bytes(size), {SERVER: b""})
-        states[net.nodes[client]._lanes[SERVER].controllers[SERVER]] = []
-
-    def note():
-        for controller, so_far in states.items():
-            so_far.append(getattr(controller, attribute).name)
-        return len(net.confirmed) == len(clients)
-
-    net.run(60, until=note)
-    return [[state for state, _ in groupby(so_far)] for so_far in states.values()]
+@pytest.mark.parametrize("rate", [26e3, 1e6, 12e6])
+def test_one_small_message_each_way_tells_both_ends_their_path(network, rate):
+    net = network("fountain", {"rate": f"{rate:.0f}bit", "delay": "35ms"})
+    for sender, peer in ((SERVER, 0), (0, SERVER)):
+        net.send(sender, 1, bytes(10_000), {peer: b""})
+        assert net.settle(20)
+        estimate = net.nodes[sender].estimate(peer)
+        assert estimate.rate == pytest.approx(rate, rel=0.2) and estimate.loss == 0
+        assert estimate.round_trip == pytest.approx(0.07, abs=0.003 + 1500 / rate)
 
 
-def test_a_sender_alone_probes_and_drains_in_turn(network):
-    (states,) = watch(network("fountain", {"rate": "10Mbit", "delay": "10ms"}), "state", 1_000_000)
-    assert states[-4:] in (["PROBE", "DRAIN"] * 2, ["DRAIN", "PROBE"] * 2)
+def test_a_tiny_message_gives_no_rate(network):
+    net = network("fountain", {"rate": "12Mbit", "delay": "35ms"})
+    net.send(SERVER, 1, b"tiny", {0: b""})
+    assert net.settle(1) and net.nodes[SERVER].estimate(0).rate is None
 
 
-def test_a_sender_backs_off_while_others_keep_the_queue_up():
-    log, states, rates = SendLog(), [], []
-    controller = CongestionController(log, LossEstimator(), JitterEstimator(), clients=16)
-    controller.resume(0, trust=1)
-    for number, queue in enumerate([0, 0, 0.1, 0.11, 0.12, 0.13, 0.14, 0]):
-        sent_at, count = number / 2, 100 * (number + 1)
-        log.record(100, 1.0, sent_at)
-        stamp, queued = stamp_of(sent_at + queue), int(queue * 1e6)
-        report = Report(0, False, True, 1, number, stamp, count - 1, 0, 0, count, 0, 0, queued, 0)
-        controller.hear(report, sent_at + queue + 0.01)
-        states.append(controller.state.name)
-        rates.append(controller.rate)
-    assert states == ["PROBE"] * 3 + ["DRAIN"] * 2 + ["BACK_OFF"] * 2 + ["PROBE"]
-    assert rates[5:7] == pytest.approx([rates[4] / 2, rates[4] / 4], rel=0.02)
+def admitted_at_once(waits):
+    """Of 100 long transfers, whose probes wait that long in turn."""
+    admission, blank = Admission(), Report(*[0] * len(Report._fields))
+    for peer in range(100):
+        admission.ask(peer, slots=1000, now=0)
+    admitted = list(admission.admit(0))
+    for number, peer in enumerate(admitted):
+        admission.hear(peer, blank._replace(head_delay=waits[number % len(waits)]), 0, 0.1)
+        admitted += admission.admit(0.1)
+    return len(admitted)
+
+
+def test_a_crowd_is_admitted_unless_its_probes_wait_behind_others():
+    assert admitted_at_once([0]) == admitted_at_once([1000, 35_000]) == 100
+    assert admitted_at_once([60_000]) == p.FIRST_ADMITTED
+
+
+def test_silent_clients_hold_up_no_crowd(network):
+    link = {"rate": "12Mbit", "delay": "10ms"}
+    net = network("fountain", [link | {"loss": int(client < 8)} for client in range(40)])
+    net.send(SERVER, 1, bytes(10_000), dict.fromkeys(range(40), b""))
+    net.run(2)
+    assert {peer for _, peer, _ in net.confirmed} == set(range(8, 40))
 
 
 @pytest.mark.parametrize(
-    ("clients", "phases"), [(1, ["MEASURE", "STEER"]), (4, ["REQUEST", "MEASURE", "STEER"])]
+    ("change", "size", "most"),
+    [({}, 110_000, 1.3), ({"jitter": "20ms"}, 110_000, 2), ({"rate": "26kbit"}, 10_000, 1.3)],
+    ids=str,
 )
-def test_the_cautious_controller_measures_before_it_steers(network, clients, phases):
-    net = network("udp", {"rate": "2Mbit", "delay": "10ms", "loss": 0.1}, clients)
-    assert watch(net, "phase", 30_000) == [phases] * clients
+def test_a_crowd_on_separate_links_is_soon_as_fast_as_a_few(change, size, most):
+    link = {"rate": "12Mbit", "delay": "35ms", "loss": 0.1} | change
+    few, crowd = (simulate(Transfer(size, link, 4, clients), 0)[2:] for clients in (16, 60))
+    assert sum(one.seconds for one in crowd) < most * sum(one.seconds for one in few)
 
 
 @pytest.mark.parametrize("name", ["fountain", "broadcast", "fountain-stop", "arq", "udp"])

@@ -15,12 +15,6 @@ MB = 1_000_000
 LINK = {"rate": "50Mbit", "delay": "10ms", "loss": 0.3}
 
 
-def known_miss(request, case, reason):
-    """The target stands, and this one case of it is not met."""
-    if request.node.callspec.id.startswith(case):
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=False))
-
-
 def download(net, message, size, clients=(0,)):
     """Each client's seconds, and the bytes that the server sent."""
     start, before = net.now, net.air.counters().downlink.wire_bytes
@@ -82,8 +76,7 @@ def test_a_hard_link_costs_little(network, size, change):
     ],
     ids=str,
 )
-def test_a_misleading_delay_causes_neither_a_flood_nor_a_crawl(network, change, request):
-    known_miss(request, "seed0-{'delay': '20ms'", "1.38 times the bytes with reordering")
+def test_a_misleading_delay_causes_neither_a_flood_nor_a_crawl(network, change):
     sent, time = factors(network, 4 * MB, **change)
     assert sent <= 1.35 and time <= 1.8
 
@@ -175,8 +168,7 @@ def test_stale_rates_do_not_flood_a_cell(seed):
     assert stale_rate_overflow(seed) < 0.1
 
 
-def test_a_crowd_does_not_flood_a_cell(network, request):
-    known_miss(request, "seed2", "1.41 times the bytes")
+def test_a_crowd_does_not_flood_a_cell(network):
     net = network("fountain", LINK, 128, {"rate": "50Mbit"})
     seconds, sent = download(net, 1, 110_000, range(128))
     floor = 128 * 110_000 / 0.7
@@ -258,9 +250,10 @@ def test_arq_sends_each_packet_until_it_and_its_acknowledgement_arrive(network):
 def test_fountain_stop_sends_whole_bursts_and_waits_between_them():
     transport = {"name": "fountain-stop", "burst": 40, "timeout": "1s"}
     net = VirtualNetwork(transport, LINK)
-    (seconds,), _ = download(net, 1, 100 * 1440 - 100)
+    net.send(SERVER, 1, bytes(100 * 1440 - 100), {0: b"header"})
+    assert net.settle(300)
     bursts, rest = divmod(net.nodes[SERVER].details()["data_packets"] - 100, 40)
-    assert rest == 0 and bursts == int(seconds) > 0
+    assert rest == 0 and bursts == int(net.now) > 0
     assert net.air.counters().downlink.overflowed == 0
 
 
@@ -320,7 +313,7 @@ def test_a_late_answer_on_a_clean_link_costs_no_coding(monkeypatch):
     net.send(SERVER, 1, bytes(MB), {0: b""})
     net.run(0.078)
     net.stall(0, 0.2)
-    assert net.settle(1) and net.nodes[SERVER].details()["data_packets"] > 2 * 695
+    assert net.settle(1) and net.nodes[SERVER].details()["greetings"] > 4
 
 
 def test_each_recipients_block_is_encoded_once_however_many_there_are(monkeypatch):

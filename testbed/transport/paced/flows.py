@@ -42,11 +42,15 @@ class Sender(ABC):
 
     def repeats(self, controller: CongestionController, now: float) -> int:
         """How many reports by the clock to ask for after the packets that leave now."""
-        return controller.repeats(now)
+        return controller.feedback.repeats
+
+    def has_more(self) -> bool:
+        """False if the packets that were last taken end what is owed for now."""
+        return True
 
     def probe(self, peer: int, sequence: int) -> bytes:
-        """A payload that makes the peer report."""
-        raise NotImplementedError
+        """A payload for a peer that stays silent. An empty one only asks for a report."""
+        return b""
 
     def wake_at(self) -> float:
         """When `owes` may turn true with no report."""
@@ -63,6 +67,10 @@ class Receiver(ABC):
     @abstractmethod
     def take(self, payload: bytes) -> bytes | None:
         """Returns a status to report at once, if any. Raises Malformed."""
+
+    def lacking(self) -> int:
+        """It cannot be complete with fewer payloads, so those may be gathered for `take_all`."""
+        return 0
 
     def take_all(self, payloads: list[bytes]) -> bool:
         """Takes them at less cost and with no report, or returns False to get them one by one."""

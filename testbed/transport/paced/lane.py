@@ -1,6 +1,7 @@
 """All that goes to one destination: one run of sequence numbers, at one pace."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
@@ -15,9 +16,7 @@ from testbed.transport.paced.samples import SendLog
 
 OPEN_FLOWS = 32  # Further flows wait for their turn, which bounds what a receiver must keep.
 _CATCH_UP = 0.004  # Seconds of sending that a late wake-up may make good.
-_CATCH_UP_A_LANE = 0.00025  # More for each lane that it takes turns with.
-# A turn costs as much as 30 packets, so a lane waits until several are due, if its driver allows.
-_MIN_BATCH_WAIT, _BATCH, _MAX_BATCH = 0.0005, 12, 128
+_MAX_BATCH = 128  # Packets in one turn, after which the driver reads again.
 
 
 @dataclass
@@ -25,6 +24,7 @@ class _Flow:
     sender: Sender
     sent_at: float  # When it last sent something that was owed.
     probed_at: float = -math.inf
+    probes: int = 0  # Since then.
 
 
 class Lane:
@@ -39,165 +39,237 @@ class Lane:
         mtu: int,
         new_controller: Callable[[SendLog, int], CongestionController],
         finished: Callable[[Sender, int], None],
+        counts: Counter[str],
     ) -> None:
         self.destination = destination
         self._flags = wire.TO_EVERYONE if destination == EVERYONE else 0
         self._mtu, self._new_controller = mtu, new_controller
-        self._finished = finished
+        self._finished, self._counts = finished, counts
         self._log = SendLog()
         self.controllers: dict[int, CongestionController] = {}
-        self._flows: dict[tuple[int, int], _Flow] = {}
+        self.flows: dict[tuple[int, int], _Flow] = {}
         self._leader = destination
-        self._elect_at = self._batch_wait = 0.0
-        self._free_at = self._last_at = self._last_slots = 0.0
+        self._elect_at = self._free_at = self._last_slots = 0.0
         self._is_idle = True
-        self._delay_probe_at, self._delay_probed_at = NEVER, -math.inf
+        self.delay_probes = 0  # To go ahead of the next train.
+        self._delay_probed_at = -math.inf
+        self._is_asking = self._must_wait = self._announces = False
+        self._asked_from = 0
         self.wake_at = NEVER
         self.turn = 0  # Its place among the lanes that are due.
 
     def add(self, sender: Sender, now: float) -> None:
-        served = set().union(*(flow.sender.waiting for flow in self._flows.values()))
+        served = set().union(*(flow.sender.waiting for flow in self.flows.values()))
         for peer in sender.waiting - served:
             if peer not in self.controllers:
                 self.controllers[peer] = self._new_controller(self._log, peer)
-            self.controllers[peer].resume(now, p.MULTICAST_TRUST if self._flags else p.TRUST)
-        if sender.waiting - served:
+            self.controllers[peer].resume(now)
             self._free_at = min(self._free_at, now)
-        self._flows[sender.message, sender.part] = _Flow(sender, now)
+            self._announces = self.controllers[peer].is_crowded
+        self.flows[sender.message, sender.part] = _Flow(sender, now)
         self.wake_at = now
 
-    def cancel(self, message: int) -> None:
-        self._flows = {key: flow for key, flow in self._flows.items() if key[0] != message}
-        if not self._flows:
-            self.wake_at = NEVER
+    def ask(self) -> None:
+        """Sends only probes, until the server's report admits it."""
+        self._is_asking, self._must_wait, self._asked_from = True, False, self._log.next
 
-    def hear(self, peer: int, report: wire.Report, status: bytes, now: float) -> bool:
+    def admit(self, now: float, share: float | None) -> None:
+        """In a crowd it has a `share`, and a probe goes first, which waits only for others."""
+        cc = self.controllers[self.destination]
+        cc.resume(now, share)
+        self._is_asking, self._announces = False, cc.is_crowded
+        self._free_at = self.wake_at = now
+
+    def cancel(self, message: int) -> None:
+        self.flows = {key: flow for key, flow in self.flows.items() if key[0] != message}
+        if not self.flows:
+            self.wake_at, self._is_asking = NEVER, False
+
+    def hear(self, peer: int, report: wire.Report, status: bytes, share: float, now: float) -> bool:
         """Returns False for a report that is about nothing which was sent."""
         cc = self.controllers.get(peer)
+        if cc and self._is_asking and wire.ahead(report.newest, self._asked_from) >= 0:
+            self._must_wait = share == wire.WAIT
+            if not self._must_wait:
+                self.admit(now, max(share, 0))
+        elif cc and cc.share:
+            cc.share = max(share, 0)
         settled = cc.hear(report, now) if cc else None
         if cc is None or settled is None:
             return False
         if peer != self._leader:
-            cc.follow(now)
+            cc.follow()
         key = (report.message, report.kind & wire.PART_BITS)
-        sender = self._flows[key].sender if key in self._flows else None
-        if sender and peer in sender.waiting and sender.hear(peer, report.done, status, settled):
-            sender.waiting.remove(peer)
-            if not sender.waiting:
-                del self._flows[key]
-            self._finished(sender, peer)
-        if report.has_base_delay or not self._flows:
-            self._delay_probe_at = NEVER
-        elif now > self._delay_probed_at + p.DELAY_PROBE_RETRY * cc.round_trip:
-            # The round trip includes any hidden queue, so a pause that long empties it.
-            self._delay_probe_at = min(self._delay_probe_at, now + cc.round_trip)
-        if self._free_at > now + _CATCH_UP:  # The news may end a wait that silence began.
-            self._free_at = min(self._free_at, self._last_at + self._last_slots / cc.pace(now))
-        self.wake_at = max(now, self._free_at) if self._flows else NEVER
+        flow = self.flows.get(key)
+        if flow and peer in flow.sender.waiting:
+            flow.probes = 0
+            if flow.sender.hear(peer, report.done, status, settled):
+                flow.sender.waiting.remove(peer)
+                if not flow.sender.waiting:
+                    del self.flows[key]
+                self._finished(flow.sender, peer)
+        if not report.has_base_delay and now > self._delay_probed_at + cc.answer_time:
+            self.delay_probes = min(round(p.DELAY_PROBES / cc.losses.share), p.MAX_DELAY_PROBES)
+        if peer == self._leader:
+            self._free_at = min(self._free_at, self._log.last_at + self._last_slots / cc.pace)
+        self.wake_at = max(now, self._free_at) if self.flows else NEVER
         return True
 
-    def transmit(self, now: float, busy_lanes: int, max_batch_wait: float) -> list[bytes]:
-        if self._delay_probe_at != NEVER:
-            return self._probe_delay_again(now)
+    def transmit(self, now: float, lateness: float, head_flags: int) -> list[bytes]:
+        """A driver that may be `lateness` late with each turn lets the lane make that good."""
         datagrams: list[bytes] = []
-        catch_up = self._batch_wait + _CATCH_UP + _CATCH_UP_A_LANE * (busy_lanes - 1)
-        self._free_at = max(self._free_at, now - (0 if self._is_idle else catch_up))
-        while self._free_at <= now and len(datagrams) < _MAX_BATCH:
+        while len(datagrams) < _MAX_BATCH:
             flow = self._next_flow(now)
-            self._is_idle = flow is None
             if flow is None:
-                return datagrams + self._probe_tail(now)
+                self._is_idle = True
+                return datagrams + self._probe_tails(now, head_flags)
             cc = self.controllers[self._leader]
-            self._free_at = max(self._free_at, cc.pause_until())
-            if self._free_at > now:
-                break
-            cc.note_turn(now)
-            pace = cc.pace(now)
-            most = min(1 + int((now - self._free_at) * pace), _MAX_BATCH)
-            datagrams += self._wrap(flow.sender, flow.sender.take(most, self._log.next, now), now)
-            self._free_at += self._last_slots / pace
-            flow.sent_at = now
-            self._batch_wait = max(min(_BATCH / pace, max_batch_wait), _MIN_BATCH_WAIT)
-        is_behind = self._free_at <= now
-        self.wake_at = self._free_at if is_behind else max(self._free_at, now + self._batch_wait)
+            room = 0 if self._is_asking else cc.room(now)
+            if room <= p.FULL_SLOT:
+                self._is_idle, self.wake_at = True, NEVER
+                return datagrams + self._probe(flow, self._leader, now, head_flags, is_tail=False)
+            due = max(self._free_at, cc.pause_until())
+            if due > now:
+                self.wake_at = due
+                return datagrams
+            due = now if self._is_idle else max(due, now - _CATCH_UP - lateness)
+            if self._is_idle:
+                cc.restart(now)
+            most = min(cc.train + int((now - due) * cc.pace), round(room), _MAX_BATCH)
+            datagrams += self._send_train(flow, cc, max(most, 1), now, head_flags)
+            self._free_at, self._is_idle = due + self._last_slots / cc.pace_at(now), False
+        self.wake_at = now
         return datagrams
 
-    def _probe_delay_again(self, now: float) -> list[bytes]:
-        self.wake_at = max(self._delay_probe_at, now)
-        if now < self._delay_probe_at:
-            return []
-        self._delay_probe_at, self._delay_probed_at, self._free_at = NEVER, now, now
-        self.controllers[self._leader].resume(now, p.TRUST)
-        return [wire.delay_probe(now)] * p.DELAY_PROBES
+    def _send_train(
+        self, flow: _Flow, cc: CongestionController, most: int, now: float, head_flags: int
+    ) -> list[bytes]:
+        sender, datagrams = flow.sender, []
+        if self._announces:
+            datagrams = self._wrap(sender, [b""], head_flags, 0, now)
+            self._announces = False
+        if self.delay_probes:
+            datagrams += [wire.delay_probe(now)] * self.delay_probes
+            self.delay_probes, self._delay_probed_at = 0, now
+        self._counts["greetings"] += len(datagrams)
+        slots_before = self._log.slots
+        payloads = sender.take(most, self._log.next, now)
+        self._counts["data_packets"] += len(payloads)
+        flow.sent_at, flow.probes = now, 0
+        interval, repeats = wire.interval_code(cc.interval), sender.repeats(cc, now)
+        # The sender now waits for a report, so the last packet asks for one at once.
+        has_more = sender.has_more()
+        last = [] if has_more or not interval else [payloads.pop()]
+        if repeats and interval:  # Only at the end must reports tell of what has not come.
+            repeats = max(repeats - 1, 1) if has_more else repeats + 1
+        if payloads:
+            datagrams += self._wrap(sender, payloads, head_flags | interval, repeats, now)
+        if last:
+            datagrams += self._wrap(sender, last, head_flags | wire.AT_ONCE, repeats - 1, now)
+        self._last_slots = self._log.slots - slots_before
+        return datagrams
 
     def _next_flow(self, now: float) -> _Flow | None:
         """The first that owes something. One that only a silent recipient lacks lets others by."""
         stalled = None
-        for flow in islice(self._flows.values(), OPEN_FLOWS):
+        for flow in islice(self.flows.values(), OPEN_FLOWS):
             if self._elect(flow, now):
-                if not self._flags or not self.controllers[self._leader].is_unanswered(now):
+                if not self._flags or self.controllers[self._leader].room(now) > p.FULL_SLOT:
                     return flow
                 stalled = stalled or flow
         return stalled if stalled and self._elect(stalled, now) else None
 
     def _elect(self, flow: _Flow, now: float) -> bool:
         """Finds a recipient that the flow owes something, and makes it the leader."""
-        sender = flow.sender
-        is_settled = len(sender.waiting) == 1 or now < self._elect_at
-        stays = is_settled and self._leader in sender.waiting
-        if stays and sender.owes(self._leader, self.controllers[self._leader], now):
+        sender, leader = flow.sender, self._leader
+        if not self._flags:
+            return sender.owes(leader, self.controllers[leader], now)
+        stays = leader in sender.waiting and now < self._elect_at
+        stays = stays and self.controllers[leader].room(now) > p.FULL_SLOT
+        if stays and sender.owes(leader, self.controllers[leader], now):
             return True
         self._elect_at = now + p.ELECTION_INTERVAL
-        others = sender.waiting - {self._leader} if stays else sender.waiting
-        for peer in sorted(others, key=lambda peer: -self._goodput(peer, now)):
+        others = sender.waiting - {leader} if stays else sender.waiting
+        for peer in sorted(others, key=lambda peer: self._merit(peer, now), reverse=True):
             if sender.owes(peer, self.controllers[peer], now):
                 self._leader = peer
                 return True
         return False
 
-    def _goodput(self, peer: int, now: float) -> float:
+    def _merit(self, peer: int, now: float) -> tuple[bool, float]:
         cc = self.controllers[peer]
         bonus = p.LEADER_BONUS if peer == self._leader else 1
-        return min(cc.pace(now), cc.rate) * cc.losses.proven_share * bonus
+        goodput = cc.rate * cc.losses.proven_share * bonus if cc.feedback.latest else 0
+        return cc.room(now) > p.FULL_SLOT, goodput
 
-    def _probe_tail(self, now: float) -> list[bytes]:
+    def _probe_tails(self, now: float, head_flags: int) -> list[bytes]:
         """Nothing is owed, but the last packets or all reports about them may have been lost."""
-        self.wake_at = NEVER
-        for flow in islice(self._flows.values(), OPEN_FLOWS):
+        self.wake_at, datagrams = NEVER, []
+        for flow in islice(self.flows.values(), OPEN_FLOWS):
             sender = flow.sender
             self.wake_at = min(self.wake_at, sender.wake_at())
             if sender.probes:
-                at, peer = min((self._probe_at(flow, peer), peer) for peer in sender.waiting)
-                if at <= now:
-                    self._leader, flow.probed_at = peer, now
-                    if not sender.is_urgent:  # Start afresh, so that no sample spans the wait.
-                        flow.sent_at = now
-                        self.controllers[peer].resume(now, p.TRUST)
-                    datagrams = self._wrap(sender, [sender.probe(peer, self._log.next)], now)
-                    self._free_at = now + self._last_slots / self.controllers[peer].pace(now)
-                    self.wake_at = self._free_at
-                    return datagrams
-                self.wake_at = min(self.wake_at, at)
-        return []
+                peer = min(sender.waiting, key=lambda peer: self.controllers[peer].answer_time)
+                datagrams += self._probe(flow, peer, now, head_flags, is_tail=True)
+        return datagrams
 
-    def _probe_at(self, flow: _Flow, peer: int) -> float:
-        cc = self.controllers[peer]
-        overdue_at = flow.sent_at + cc.answer_time + cc.delays.queue + p.TAIL_PROBE_SLACK
-        overdue = max(flow.probed_at - overdue_at, 0)
-        growth = max(cc.losses.proven_share**2, p.MIN_TAIL_PROBE_SHARE) / p.TAIL_PROBE_BACKOFF
-        growth /= math.sqrt(cc.losses.usual.burstiness)
-        gap = growth * (overdue + cc.round_trip / 2 + p.TAIL_PROBE_SLACK)
-        return max(overdue_at, flow.probed_at + min(gap, p.MAX_TAIL_PROBE_GAP))
+    def _probe(
+        self, flow: _Flow, peer: int, now: float, head_flags: int, is_tail: bool
+    ) -> list[bytes]:
+        """Asks a silent peer for a report, if that is due, and sets the next time."""
+        cc, datagrams = self.controllers[peer], []
+        if self._probe_at(flow, cc, is_tail) <= now:
+            self._leader, flow.probed_at, flow.probes = peer, now, flow.probes + 1
+            sender = flow.sender
+            tries = min(flow.probes - (0 if cc.feedback.latest else p.FIRST_PROBES), p.PROBE_BUNCH)
+            bunch = math.ceil(
+                max(tries, min(flow.probes, p.FIRST_BUNCH)) * cc.losses.burstiness**0.5
+            )
+            bunch = min(max(bunch, round(1 / cc.losses.share)), p.MAX_PROBE_BUNCH)
+            repeats = 1
+            if flow.probes > 1 and cc.feedback.latest and not self._is_asking:
+                repeats = max(cc.feedback.repeats, round(cc.feedback.longest_gap / 2))
+                repeats = min(repeats + p.EXTRA_REPEATS * (tries - 2), p.MAX_REPEATS)
+            payload = sender.probe(peer, self._log.next) if is_tail else b""
+            if bunch > 1 and sender.is_urgent and not payload:
+                wait = wire.interval_code(min(p.BUNCH_WAIT, cc.interval or math.inf))
+                datagrams = self._wrap(sender, [b""] * (bunch - 1), head_flags | wait, repeats, now)
+            datagrams += self._wrap(sender, [payload], head_flags | wire.AT_ONCE, repeats, now)
+            self._counts["greetings"] += len(datagrams)
+        self.wake_at = min(self.wake_at, self._probe_at(flow, cc, is_tail))
+        return datagrams
 
-    def _wrap(self, sender: Sender, payloads: list[bytes], now: float) -> list[bytes]:
-        cc = self.controllers[self._leader]
-        interval = max(round(4 * math.log2(cc.interval / wire.INTERVALS[0])), 0)
-        behind = min(sender.message - min(self._flows)[0], wire.FAR_BEHIND)
-        repeats = sender.repeats(cc, now)
-        head = (sender.part | self._flags, behind, interval, repeats, self._leader)
+    def _probe_at(self, flow: _Flow, cc: CongestionController, is_tail: bool) -> float:
+        if self._is_asking and flow.probed_at == -math.inf:
+            return flow.sent_at
+        if self._is_asking and self._must_wait:
+            return flow.probed_at + p.ASK_AGAIN + flow.probed_at - flow.sent_at
+        answer_time = min(cc.answer_time, cc.round_trip + p.MAX_PROBE_WAIT)
+        wait = answer_time + cc.queue + cc.delays.allowance + p.PROBE_SLACK
+        if not flow.sender.is_urgent:  # It may wait behind a stream.
+            wait += p.QUEUE_TARGET
+        if (self._is_asking or cc.is_crowded) and not cc.has_answered:
+            wait += p.CROWDED_PATIENCE
+        overdue_at = flow.sent_at + wait
+        if not is_tail and cc.has_answered:
+            overdue_at = min(overdue_at, cc.heard_at + cc.interval + p.PROBE_SLACK)
+        if flow.probed_at <= flow.sent_at:
+            return max(overdue_at, flow.sent_at + p.PROBE_SLACK)
+        if not flow.sender.is_urgent or not flow.probes:
+            return flow.probed_at + wait
+        silence = flow.probed_at - max(flow.sent_at, cc.heard_at)
+        longest = p.MAX_PROBE_GAP if cc.feedback.latest else p.MAX_FIRST_PROBE_GAP
+        gap = p.PROBE_BACKOFF * silence * (cc.losses.share if cc.feedback.latest else 1)
+        gap = max(gap, answer_time / p.PROBES_AN_ANSWER)
+        return flow.probed_at + min(gap + p.PROBE_SLACK, longest)
+
+    def _wrap(
+        self, sender: Sender, payloads: list[bytes], interval: int, repeats: int, now: float
+    ) -> list[bytes]:
+        behind = min(sender.message - min(self.flows)[0], wire.FAR_BEHIND)
+        head = (sender.part | self._flags, behind, interval, max(repeats, 0), self._leader)
         packed = wire.HEAD.pack(*head, sender.message, sender.size)
         datagrams = wire.wrap(packed, self._log.next, wire.stamp_of(now), payloads)
-        slots_each = (sum(map(len, datagrams)) / len(datagrams) + IP_UDP_BYTES) / self._mtu
-        self._log.record(len(datagrams), slots_each, now)
-        self._last_at, self._last_slots = now, slots_each * len(datagrams)
+        size = sum(map(len, datagrams)) / len(datagrams) + IP_UDP_BYTES
+        self._log.record(len(datagrams), size / self._mtu, now)
         return datagrams

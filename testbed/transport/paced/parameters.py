@@ -1,126 +1,118 @@
 """Every tuning parameter of the congestion controllers, with its reason.
 
 Times are in seconds. A slot is the link time of one full packet, and rates are in slots a second.
-A plain halving or doubling stays in its formula. The values were tuned against tests/transport.
+A plain halving or doubling stays in its formula. The values were tuned against tests/transport
+and benchmarks/transports/floors.py.
 """
 
 # A path that is not known yet.
-INITIAL_RATE, INITIAL_ROUND_TRIP = 4000.0, 0.03  # 48 Mbit/s; the window limits the harm.
-INITIAL_WINDOW, MIN_WINDOW = 24.0, 4  # Slots sent before any answer. Any queue holds the least.
-INITIAL_WINDOW_OF_ALL = 384.0  # For all clients together, since they may share one queue.
-INITIAL_STEP, MAX_STEP = 1.0, 10  # So large that the pace doubles, until a queue shows.
-DELAY_PROBES, FIRST_DELAY_PROBES = 8, 2  # Few go first, so few wait behind other peers' probes.
-DELAY_PROBE_RETRY = 1.5  # Round trips, after which the answer to them is overdue.
+FIRST_WINDOW = 2  # Packets before any answer: what any queue holds, behind the delay probes.
+SECOND_WINDOW, WINDOW_GAIN = 96, 8  # Slots that those two earn, and that each later one earns.
+UNKNOWN_RATE, UNKNOWN_ROUND_TRIP = 4000.0, 0.025  # They only time the first window and its probes.
+DELAY_PROBES, MAX_DELAY_PROBES = 3, 24  # For the base delay; and where all of those were lost.
+TIMING_ERROR = 0.0005  # Of a packet's delay, as a host or a batch of reads adds it.
+UNTRIED_QUEUE, UNTRIED_SLOTS = 0.024, 48  # The queue is taken to hold this, for so many slots.
+EARLY_LOSS = 0.9  # What a receiver reckons with if most of the first packets were lost.
+PRIOR_LOSS, PRIOR_PACKETS = 0.1, 8  # A radio link's loss, believed as firmly as so many packets.
 
-# The window.
-WINDOW_GAIN, STARTUP_WINDOW_GAIN = 2, 4  # Slots for each answered; more until a queue shows.
-TRUST, MULTICAST_TRUST = 1.2, 2.0  # Answer times that an old rate holds. A stream has no rival.
-SHORT_PERIOD = 48.0  # Slots. A busy period with fewer ends before its rate samples are right.
+# The queue and the pace.
+QUEUE_TARGET = 0.03  # It feeds a link that speeds up, and one whose sender is late.
+FAIRNESS_SLOTS, MAX_FAIRNESS = 1, 0.01  # A sender with a small share of a cell bears more.
+PEAK_SHARE, SAFE_SLOTS = 0.7, 0.75  # Of the longest queue that was survived; what any queue holds.
+NEAR_PEAK, NEAR_PEAK_SLOTS = 0.85, 0.7  # Within this share of that peak, the queue may be full.
+QUEUE_NOISE, QUEUED_SHARE = 0.0015, 0.3  # Less is no queue: a host's timer; of the target.
+QUEUED_GAIN = 1.5  # The fastest pace at which a queue is topped up.
+MAX_PAUSE_PEAKS = 1.5  # After overflow, the queue looks longer than it can be.
+CROWDED_TRAIN = 0.005  # What a sender in a crowd may add to the target.
+CROWDED_WINDOW = 0.25  # Packets a round trip, below which no queue pushes it.
+TRAIN_SLOTS, MIN_TRAIN, MAX_TRAIN = 16, 0.002, 0.016  # A turn costs as much CPU as ten packets.
+MAX_FIRST_STEP, MAX_STEP = 3, 1  # Of the rate: until a queue has shown, and afterwards.
+STEP_AFTER_CUT = 0.02
+AT_LINK_RATE = 0.85  # Within this share of the rate that a packet's time gives, steps stay small.
+FOLLOWER_STEP = 0.1  # A multicast follower starts from this when it comes to lead.
+TRUST = 1.1  # Answer times for which an old rate holds.
+LEVEL_SPREAD, LEVEL_SHARE = 0.001, 0.03  # A delay within a timer tick and this share is level.
+LEVEL_ANSWERS, LEVEL_SLOWDOWN = 2, 0.7  # No queue stays level so long, through so deep a cut.
 
-# Probing and draining.
-QUEUE_TARGET, MIN_QUEUE_TARGET = 0.006, 0.0015  # Over a host's timer noise, under most buffers.
-TARGET_RECOVERY = 1.02  # For each drain: slow, since the buffer that overflowed is still there.
-MAX_SLOT_BONUS = 0.01  # Slow senders bear up to this much more queue, which evens out a cell.
-LOW_SLACK, HIGH_SLACK = 1 / 8, 1 / 4  # Of the allowance, which is itself uncertain.
-STEPS_A_ROUND_TRIP = 30  # The first step grows with the path, which has fewer chances to probe.
-STEP_SLOTS, MIN_STEP_SLOTS = 0.25, 0.5  # By adding part of a packet, a slow sender catches up.
-SHORT_PERIOD_STEP = 0.25  # Of an answer time: a short message has only one chance to probe.
-FOLLOWER_STEP = 1e-4  # A multicast follower that sees a queue has no rate to spare.
-MIN_CYCLE = 0.02  # A step is spread over at least this, or a short path would probe in jumps.
-WAKE_EARLY = 0.001  # A pause ends a timer tick early, or the link would idle meanwhile.
-MAX_PAUSE_QUEUES = 3  # After a deep cut, the backlog looks longer than any queue would hold.
-STUCK_SHARE, STUCK_MARGIN = 0.8, 0.005  # A queue that falls less, and is this far too high, stays.
-MAX_HALVINGS = 7  # Enough to empty a queue that 128 senders have filled.
-
-# Delay that is no queue.
-VERDICT_SECONDS, VERDICT_ARRIVALS = 0.03, 8  # Beyond the queue's own time, so it could drain.
-ROUGH, VERY_ROUGH = 0.28, 0.55  # Jitter gives 0.3 to 1. A first look needs the clearer sign.
-FLAT_SPREAD, FLAT_SHARE = 0.001, 0.04  # A delay within a timer tick, or this share, is level.
-FLAT_SECONDS, FLAT_HALVINGS = 0.3, 3  # No queue stays level through so long, and so deep a cut.
-JITTER_ROUND_TRIPS, JITTER_SLACK = 1.5, 0.01  # Jitter is no greater than the delay that it varies.
-MAX_FIRST_JITTER = 0.08  # More in a first answer is a queue, however long the path.
-ALLOW_MEAN, ALLOW_PEAK = 1.5, 1.2  # The allowance must cover delays that were not sampled.
-ALLOWANCE_HEADROOM, ALLOWANCE_DECAY = 1.3, 0.03  # It sinks slowly, as jitter has quiet moments.
-JITTER_TRUST_RECOVERY, MIN_JITTER_TRUST = 1.001, 0.1  # Overflow halves it; it returns slowly.
-JITTER_SAMPLES, MIN_JITTER_SAMPLES = 16, 6  # Reports: one short message brings about that many.
-JITTER_DECAY, DISORDER_DECAY = 0.99, 0.999  # A report, a packet: old extremes must be forgotten.
-JITTER_ROUGH = 0.45  # Of the time that passes. A queue does not both rise and fall that fast.
-JITTER_LEVEL, JITTER_SHARE = 5, 3  # A third of the delays exceed a fifth of the peak; stalls don't.
-HARMLESS_JITTER_US = 3000  # Half the queue target, which it cannot pass for.
-MAX_JITTER_GAP_US = 50_000  # Reports that are further apart may have met different queues.
+# Jitter.
+JITTER_SAMPLES, MIN_JITTER_SAMPLES = 12, 4  # Reports: a short message brings only a few.
+JITTER_STEPS = 6  # The range over the median change. It is 3.4 if packets are far apart.
+JITTER_GAP_US = 4000  # A report that follows another more closely may have waited behind it.
+HARMLESS_JITTER_US = 1000  # Under the noise of a queue.
+DISORDER_PACKETS = 40  # Where some overtake, one of so many arrivals is likely to.
+MAX_DISORDER = 0.05  # Beyond the round trip. A packet that is later than that is a copy.
+JITTER_DECAY, DISORDER_DECAY = 0.995, 0.99  # A report: old extremes must be forgotten.
 
 # Loss.
-USUAL_MEMORY, RECENT_MEMORY = 1500, 48  # Arrivals: a few blocks, and one look at a queue.
-MAX_LOSS = 0.97  # Keeps 1 / (1 - loss) in bounds.
+USUAL_MEMORY, RECENT_MEMORY = 1500, 64  # Arrivals: a few blocks, and one look at a queue.
+MAX_LOSS = 0.995  # Keeps 1 / (1 - loss) in bounds.
 UNPROVEN_PACKETS = 4  # Counted as lost, so that a few lucky arrivals prove little.
-NO_OVERFLOW_DELAY = 0.002  # No buffer is full at a shorter delay.
-QUEUED_WEIGHT, QUEUED_CAP = 0.05, 3  # Loss in a queue may be overflow: it counts little, capped.
-WELL_FOUNDED = 50  # Arrivals. With fewer, even that weight would turn overflow into usual loss.
-MAX_BURST = 256  # Packets. Beyond this it is an outage, which says nothing about loss.
-OUTAGE_SECONDS, OUTAGE_FACTOR = 1, 8  # So is a time this long with so many times too few arrivals.
-MAX_FIRST_COUNT = 96  # Packets. A first report about a later one may follow an outage.
-MAX_MARGIN_BURSTINESS = 4  # A margin for longer bursts costs too many bytes.
+DOUBTFUL_WEIGHT = 0.1  # Of loss that may be overflow.
+OUTAGE_SECONDS, OUTAGE_ANSWERS = 1, 4  # A silence this long is an outage, unless it recurs.
+MIN_OUTAGE, OUTAGE_GAPS = 40, 6  # A gap counts as so many packets and usual gaps at most.
+MAX_MARGIN_BURSTINESS, MAX_DOUBT = 4, 3  # A wider margin costs too many bytes.
 MIN_LOSS_VARIANCE = 0.1  # The usual loss is uncertain even where none was seen.
-PLAUSIBLE_DEVIATIONS, QUEUED_DEVIATIONS = 1.5, 2  # Chance explains that much loss, or arrivals.
-OVERFLOW_DEVIATIONS, OVERFLOW_ARRIVALS = 3.5, 6  # Tested at each report, so it must be sure.
-CLEAR_DEVIATIONS, CLEAR_ARRIVALS = 1, 40  # Most of the recent memory shows no overflow.
+PLAUSIBLE_DEVIATIONS, QUEUED_DEVIATIONS = 2.5, 2  # Chance explains that much loss, or arrivals.
+OVERFLOW_DEVIATIONS = 3.2  # Tested at each report, so it must be sure.
 OVERFLOW_CUT = 0.9  # Of the rate that got through, so that the full queue shrinks.
+VAIN_CUTS, CUT_MEMORY = 0.6, 8  # A full link's goodput stays above this, for so many answer times.
 LOSS_DELAY = 0.005  # A packet this much later than expected is lost, not held up by a host.
 
 # Rate and round trip.
-SAMPLE_SECONDS, SAMPLE_PACKETS = 0.015, 8  # A rate sample spans many timer ticks and packets.
-SAMPLES_A_ROUND_TRIP = 4  # Or a share of a long path, where there is no use in reacting faster.
-MIN_SAMPLE_SECONDS, MIN_SAMPLE_SLOTS = 0.003, 0.9  # Less would time the host, not the link.
-SURE_ARRIVALS, SPREAD_ARRIVALS = 3, 4  # Enough for one sample to replace the estimate.
-TIMER_SLACK = 0.0005  # Packets leave in batches, so a sample's sending time looks too short.
-PROOF_SLOTS, PROOF_DECAY = 3, 0.96  # Fewer time poorly. A proof fades over some 25 messages.
-PROOF_FLOOR = 4  # No cut goes this many times below a client's share of the proven rate.
-ROUND_TRIP_DOWN, ROUND_TRIP_UP = 0.3, 0.05  # Weights of a sample: a stall only lengthens it.
-MIN_DURATION, MIN_ANSWER_TIME = 1e-4, 1e-3  # Divisors, which a fast path could make zero.
+SAMPLE_SECONDS, SAMPLE_SLOTS = 0.025, 4  # A rate sample spans many timer ticks, and some packets.
+SAMPLE_ROUND_TRIPS = 0.5  # There is no use in reacting faster on a long path.
+MAX_RISE, MIN_RATE = 2, 0.05  # Packets bunch up after a stall. No link is slower than 1 kbit/s.
+MAX_RESTARTS = 64  # Idle times in one round trip that are kept out of the samples.
+ROUND_TRIP_DOWN, ROUND_TRIP_UP = 0.3, 0.1  # Weights of a sample: a stall only lengthens it.
+MIN_DURATION, MIN_SLOT_TIME = 1e-4, 1e-7  # Divisors, which a fast path could make zero.
 FULL_SLOT = 0.5  # A smaller packet says little about the time that a full one takes.
 
 # Reports, and silence.
-FIRST_INTERVAL, MIN_INTERVAL, MAX_INTERVAL = 0.002, 0.004, 0.02  # Several in a queue's rise.
-REPORT_SLOTS, MIN_REPORT_SLOTS = 6, 2  # Packets a report, so that feedback costs few bytes.
-REPORTS_A_ROUND_TRIP = 16  # More would tell a long path nothing new.
+REPORTS_A_ROUND_TRIP, MIN_INTERVAL = 3, 0.005  # More would cost CPU and tell nothing new.
+REPORT_SLOTS, MAX_INTERVAL, MIN_REPORT_SLOTS = 8, 0.04, 2.5  # So that feedback costs few bytes.
 MIN_INTERVAL_SHARE = 0.25  # Reports that get lost are sent more often, up to four times.
-FOLLOWER_INTERVALS = 6  # Multicast followers set no pace, and there are many of them.
-REPORT_MEMORY, FIRST_REPORT_SHARE = 100, 0.2  # Until it is known, most reports count as lost.
-MAX_REPORT_GAP, STAMP_LIFETIME = 256, 10.0  # Beyond these, the peer may have restarted.
-SILENCE_CHANCE = 0.05  # That all repeats of a report are lost, which costs a probe.
-OVERDUE_ANSWERS, EXTRA_REPEATS, MAX_EXTRA_REPEATS = 1.5, 4, 20  # To outlast a burst on their way.
-SILENCE_ANSWERS, SILENCE_SECONDS = 4, 0.25  # The pace holds through a burst of loss this long.
-TRICKLE_WINDOWS, TRICKLE_SECONDS = 3, 2  # First windows a second, and how long: to cross a burst.
-MIN_TRICKLE = 4  # Finds the end of an outage within a quarter of a second.
-TAIL_PROBE_SLACK, MAX_TAIL_PROBE_GAP = 0.005, 0.25  # A host's lateness; and as for the trickle.
-TAIL_PROBE_BACKOFF, MIN_TAIL_PROBE_SHARE = 3, 0.1  # Gaps grow by a third; less where loss is high.
+FOLLOWER_INTERVALS = 4  # Multicast followers set no pace, and there are many of them.
+REPORT_MEMORY, MAX_REPORT_GAP = 100, 1024  # Reports. After a longer gap the peer has restarted.
+GAP_MEMORY, MAX_PATIENCE = 300, 0.25  # Reports; and how long the pace holds through their loss.
+STAMP_LIFETIME = 10.0  # After this too.
+SILENCE_CHANCE, MAX_REPEATS = 0.05, 250  # That all repeats of a report are lost; a byte holds this.
+PROBE_SLACK, PROBE_BACKOFF = 0.005, 1.0  # A host's lateness; a gap, as a share of the silence.
+PROBES_AN_ANSWER = 6  # The shortest gap, as a share of the time that an answer takes.
+MAX_PROBE_GAP, MAX_FIRST_PROBE_GAP = 0.25, 1.0  # Finds the end of an outage, or a far peer.
+PROBE_BUNCH, MAX_PROBE_BUNCH = 6, 32  # A bunch crosses a burst of loss; more where loss is high.
+FIRST_PROBES, FIRST_BUNCH = 3, 3  # So many tries more keep to this, as a new peer may just be far.
+EXTRA_REPEATS = 4  # Reports that each further try asks for, to outlast a burst on their way.
+MAX_PROBE_WAIT = 0.5  # Beyond the round trip and the queue, however long a report may take.
+BUNCH_WAIT = 0.03  # For the last probe of a bunch, before the peer reports without it.
 ELECTION_INTERVAL, LEADER_BONUS = 0.025, 1.5  # Each change of a stream's leader costs a new plan.
 
+# Admission.
+CROWD = 16  # Up to so many transfers start at once. Their first windows fit a small cell.
+FIRST_ADMITTED, MIN_ADMITTED, MIN_WEIGHT = 6, 4, 0.25  # Of more; and a tiny one's part of a place.
+FREE_QUEUE, CROWDED_QUEUE = 0.008, 0.025  # A newcomer's wait in a cell that is free, or full.
+ADMITTED_GAIN, ADMITTED_CUT = 2, 0.05  # Places if a newcomer found it free; their share if full.
+SURELY_CROWDED_QUEUE = 0.045  # This is more than a radio link's jitter.
+CROWDED_IN_A_ROW, FULL_MEMORY = 4, 16  # Newcomers that must find it full, or free again.
+THROUGHPUT_SECONDS, THROUGHPUT_GAIN = 1.0, 1.3  # Long enough for a rise like this to be no chance.
+THROUGHPUT_KEPT, THROUGHPUT_CUT = 0.85, 0.7  # While this share stays, fewer places will do.
+CROWDED_PATIENCE = 0.1  # A first answer may wait this long in a cell's queue.
+SHARE_MEMORY = 4  # Transfers.
+ADMITTED_SILENCE = 1.0  # A peer that is silent for so long gives up its place.
+GRANT_INTERVAL, GRANT_REPEATS = 0.05, 6  # A client is told to start until it does.
+ASK_AGAIN = 4.0  # Or else it asks again, after this and ever longer.
+
 # The cautious controller.
-HOST_NOISE = 0.0003  # Delay that a host adds or not, with no queue.
-CROWD, CROWD_SPREAD = 2, 10  # With more clients, starts spread over so many times the first delay.
-REQUEST_SLOTS, MIN_REQUEST_PACE = 0.25, 0.4  # Only requests for a report go: 25 make a slot.
-SMALL_PACKET_SLOWDOWN = 6  # Small packets at the full pace would fill a queue counted in packets.
-CAUTIOUS_TRICKLE = 12  # Slots over the length of a silence, since each one loses its values.
-CAUTIOUS_REPORT_GAIN = 4  # Makes a slow link report each packet.
-CAUTIOUS_SAMPLES_A_ROUND_TRIP = 3  # Longer samples than the usual controller's, as each one steers.
-MIN_SLOT_TIME, SIZE_TOLERANCE = 1e-6, 0.25  # A divisor; and slots by which equal packets differ.
-FAIR_SHARE, CUT_FLOOR = 0.7, 0.7  # Room below a safe pace, for the error in a packet's time.
-SAFE_QUEUE, MIN_RESUME_SLOTS = 3, 2  # What any queue holds; and too few to give a mean rate.
-JITTER_SHARE_ALLOWED = 0.65  # A report has the least of its delays, which jitter lengthens less.
-CLOSE_READINGS = 0.01  # Of two readings within this, one may be a stalled process.
-STANDING_DECAY, BUSY_MEMORY = 0.1, 6  # Readings: both follow the path within a few round trips.
-QUEUED_SLOTS = 0.25  # A shorter wait is within the error of a packet's time.
-IDLE, BUSY = 0.1, 0.6  # Shares of packets that meet a queue: growth slows, and then is by steps.
-SHARED_BELOW = 0.6  # A queue at less than this share of the link's rate is other clients'.
-TARGET_FRACTION, MAX_CAUTIOUS_TARGET = 3, 0.02  # A third of a wait that a packet survived is safe.
-CAUTIOUS_STEP, MAX_CAUTIOUS_STEP = 0.25, 0.02  # Of the target; and seconds of queue, in one round.
-MAX_GROWTH, BLIND_GROWTH = 4, 1.35  # A round. Less where jitter hides a packet's time, and a queue.
-BLIND_SLOT, BLIND_WAIT = HOST_NOISE / 3, 10 * HOST_NOISE  # Signs of jitter that was not measured.
-FAIRNESS = 0.15  # Slots that each sender adds in a round, which evens out a cell.
-MIN_SENDING_SHARE = 0.9  # Packets that bunch up on their way do not prove a faster link.
-MIN_CUT, MAX_CUT = 0.2, 0.5  # For a delay far over the target; and against one false reading.
-FULL_DEVIATIONS = 2  # Overflow loses values here, so weaker evidence of it counts.
-FAST_PACE = 1000  # Above this, a stalled process looks like a slow link.
-LASTING_READINGS, SLOWED_DOWN = 6, 3  # So many high waits, at a third of the pace, are no queue
-LEVEL_SHARE = 0.05  # if they differ by less than this, or fall by less than STUCK_SHARE.
+CAUTIOUS_TRAIN = 0.001  # A timer's tick.
+CAUTIOUS_TARGET, CAUTIOUS_PEAK_SHARE = 0.02, 0.33  # A third of a wait that was survived is safe.
+CAUTIOUS_SLOTS = 0.5  # Of a packet's time: the least target.
+CAUTIOUS_QUEUED_GAIN = 1.1  # The fastest pace in a queue.
+JITTER_STEP = 0.35  # The largest step where jitter hides a queue.
+CAUTIOUS_OVERDRIVE = 0.004  # Seconds of queue that a round trip may add above the link's rate.
+CAUTIOUS_GAIN = 3  # Slots in flight for each that was ever answered.
+BUSY_MEMORY, BUSY, QUEUED_SLOTS = (
+    6,
+    0.6,
+    0.25,
+)  # Readings; the share that waits so long in a full cell.
+CAUTIOUS_CROWD = 64  # The most clients that a first rate leaves room for.
+FAIR_SHARE = 0.7  # Room below a safe rate, for the error in a packet's time.

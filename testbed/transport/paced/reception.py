@@ -2,52 +2,48 @@
 
 import math
 from collections import deque
-from itertools import pairwise
+from collections.abc import Iterable
 
 from testbed.transport.paced import parameters as p
 from testbed.transport.paced import wire
 from testbed.transport.paced.wire import WRAP, Report, ahead
 
-_NO_QUEUE_IS_LONGER = 8_000_000  # The peer's clock must have jumped.
+_NO_QUEUE_IS_LONGER = 60_000_000  # The peer's clock must have jumped.
 _RESTART_AFTER = 0.25  # Seconds after which a lower sequence number means a restarted sender.
 
 
 class JitterEstimator:
-    """The jitter on the way from a peer, as its reports show it: they cross while it is idle."""
+    """The jitter on the way from a peer, as its reports show it: they cross while it is idle.
+
+    Jitter changes most delays from one report to the next. A queue or a stall changes few by much.
+    """
 
     def __init__(self) -> None:
         self.spread = 0  # Between the fastest and the slowest crossing.
-        self._samples: deque[tuple[int, int]] = deque(maxlen=p.JITTER_SAMPLES)
-        self._keeps_order = True
+        self._stamp = 0
+        self._delays: deque[int] = deque(maxlen=p.JITTER_SAMPLES)
+        self._changes: deque[int] = deque(maxlen=p.JITTER_SAMPLES)
 
     @property
     def known_spread(self) -> int:
-        return self.spread if len(self._samples) == p.JITTER_SAMPLES else wire.UNKNOWN
+        return self.spread if len(self._changes) == p.JITTER_SAMPLES else wire.UNKNOWN
 
-    def read(self, stamp: int, excess: int) -> None:
-        """Where packets overtake each other, ReceptionStats takes the jitter out instead."""
-        if self._samples and -p.MAX_JITTER_GAP_US < ahead(stamp, self._samples[-1][0]) < 0:
-            self.spread, self._keeps_order = 0, False
-        self._samples.append((stamp, excess))
-        self.spread = int(self.spread * p.JITTER_DECAY)
-        is_news = self._keeps_order and excess > max(self.spread, p.HARMLESS_JITTER_US)
-        if is_news and self._is_usual(excess) and self._is_rough():
-            self.spread = excess
-
-    def _is_usual(self, excess: int) -> bool:
-        """Jitter delays most packets. A stalled process delays only a few."""
-        delayed = sum(other > excess / p.JITTER_LEVEL for _, other in self._samples)
-        return delayed > len(self._samples) / p.JITTER_SHARE
-
-    def _is_rough(self) -> bool:
-        """A queue changes smoothly. Jitter falls as fast as time passes, and jumps back up."""
-        rises = falls = span = count = 0
-        for (sent, excess), (sent_next, excess_next) in pairwise(self._samples):
-            if 0 <= (gap := ahead(sent_next, sent)) < p.MAX_JITTER_GAP_US:
-                rises += max(excess_next - excess, 0)
-                falls += max(excess - excess_next, 0)
-                span, count = span + min(gap, excess // 2), count + 1
-        return count >= p.MIN_JITTER_SAMPLES and min(rises, falls) > p.JITTER_ROUGH * span
+    def read(self, stamp: int, delay: int) -> None:
+        gap, self._stamp = abs(ahead(stamp, self._stamp)), stamp
+        if gap < p.JITTER_GAP_US and self._delays:
+            return
+        delays, changes = self._delays, self._changes
+        if delays:
+            changes.append(abs(delay - delays[-1]))
+        delays.append(delay)
+        if len(delays) >= p.MIN_JITTER_SAMPLES:
+            change = sorted(changes)[(len(changes) - 1) // 2]
+            if change < p.HARMLESS_JITTER_US:
+                self.spread //= 2
+            else:  # A few samples do not reach the ends of their range.
+                spread = (max(delays) - min(delays)) * (len(delays) + 2) // (len(delays) - 1)
+                spread = min(spread, p.JITTER_STEPS * change)
+                self.spread = max(spread, int(self.spread * p.JITTER_DECAY))
 
 
 class BaseDelay:
@@ -58,20 +54,20 @@ class BaseDelay:
     """
 
     def __init__(self) -> None:
-        self._least = 2**31
+        self.least = 2**31
         self.has_base_delay = False
         self.jitter = JitterEstimator()
 
     def probe(self, stamp: int, now: float) -> int:
-        """Takes a datagram that came with no data ahead of it."""
+        """Takes a datagram that came with no data ahead of it. Returns its one-way delay."""
         self.has_base_delay = True
-        return self.excess(stamp, now)
+        return self.excess(stamp, now) + self.least
 
     def excess(self, stamp: int, now: float) -> int:
-        delay = ahead(int(now * 1e6), stamp)
-        if not 0 <= delay - self._least < _NO_QUEUE_IS_LONGER:
-            self._least = delay
-        return delay - self._least
+        delay = ((int(now * 1e6) - stamp + 2**31) & WRAP) - 2**31
+        if not 0 <= delay - self.least < _NO_QUEUE_IS_LONGER:
+            self.least = delay
+        return delay - self.least
 
 
 class ReceptionStats:
@@ -79,62 +75,82 @@ class ReceptionStats:
 
     def __init__(self, base_delay: BaseDelay) -> None:
         self._base_delay = base_delay
-        self._newest = self._stamp = WRAP
+        self._newest = self._newest_stamp = WRAP
         self._newest_at = -math.inf
-        self._count = self._gaps = self._serial = self._eased = self._delay = 0
-        self._least = self._most = 0  # Of the delays since the last report.
-        self._newest_delay, self._disorder = 0, 0.0
-        self._reported = True
+        self._count = self._gaps = self._serial = 0
+        self._delays: list[int] = []  # Since the last report.
+        self._delay = self._shortest = self._longest = 0
+        self._disorder = 0.0
+        self._lows: deque[tuple[int, int]] = deque()  # A delay, and the arrivals by then.
 
-    def record(self, sequence: int, stamp: int, now: float) -> None:
-        step = (sequence - self._newest) & WRAP
-        if not step:
-            return
-        self._count += 1
-        if step == 1 and stamp == self._stamp and now == self._newest_at and not self._reported:
-            self._newest = sequence  # Sent and read with the one before, so just as late.
-            return
-        queued = self._base_delay.excess(stamp, now)
-        self._disorder *= p.DISORDER_DECAY
-        if step < 2**31 or now - self._newest_at > _RESTART_AFTER:
-            self._newest, self._newest_at, self._stamp = sequence, now, stamp
-            self._newest_delay = queued
-            self._gaps += step > 1
-        else:  # A queue keeps the order, so what made this one later than the newest is no queue.
-            self._disorder = max(self._disorder, queued - self._newest_delay)
-        if queued < self._delay:
-            self._eased += self._delay - queued
-        self._delay = queued
-        if self._reported:
-            self._least = self._most = queued
-            self._reported = False
-        elif queued < self._least:
-            self._least = queued
-        elif queued > self._most:
-            self._most = queued
+    @property
+    def early_loss(self) -> float:
+        """Of a new path, whose sender cannot know it yet."""
+        sent = self._newest + 1
+        lost = max(sent - self._count, 0) + p.DELAY_PROBES * (not self._base_delay.has_base_delay)
+        if self._count > p.PRIOR_PACKETS or lost <= p.FIRST_WINDOW:
+            return 0.0
+        return max(1 - self._count / sent, p.EARLY_LOSS if self._count < lost / 2 else 0)
 
-    def report(self, kind: int, message: int, done: bool, now: float, read_until: float) -> Report:
+    def record(self, numbering: Iterable[tuple[int, int]], times: Iterable[float]) -> None:
+        """Takes each packet's sequence number and stamp, and when it came."""
+        excess, delays = self._base_delay.excess, self._delays
+        newest, count, gaps = self._newest, self._count, self._gaps
+        for (sequence, stamp), now in zip(numbering, times, strict=True):
+            step = (sequence - newest) & WRAP
+            if not step:
+                continue
+            count += 1
+            if step < 2**31 or now - self._newest_at > _RESTART_AFTER:
+                newest, gaps = sequence, gaps + (step > 1)
+                if now != self._newest_at or stamp != self._newest_stamp:
+                    self._newest_at, self._newest_stamp = now, stamp
+                    delays.append(excess(stamp, now))
+            else:  # A queue keeps the order, so this is no queue.
+                late = ahead(self._newest_stamp, stamp) + 1e6 * (now - self._newest_at)
+                self._disorder = max(self._disorder, late)
+        self._newest, self._count, self._gaps = newest, count, gaps
+
+    def report(
+        self, head: tuple[int, bool, int, int, int], now: float, read_until: float
+    ) -> Report:
+        """`head` has the flow's kind, done, share, head_delay and message."""
+        kind, done, share, head_delay, message = head
         self._serial += 1
-        self._reported = True
-        is_stream = bool(kind & wire.TO_EVERYONE)
+        self._disorder *= p.DISORDER_DECAY
+        if delays := self._delays:
+            self._delay, self._shortest, self._longest = delays[-1], min(delays), max(delays)
+            delays.clear()
+            if self._disorder > p.HARMLESS_JITTER_US:
+                self._shortest = self._shortest_of_many()
+        base_delay = self._base_delay
         return Report(
-            kind=kind | wire.IS_REPORT,
-            done=done,
-            has_base_delay=self._base_delay.has_base_delay
-            or is_stream,  # A stream waits for nobody.
-            message=message,
-            serial=self._serial & WRAP,
-            stamp=wire.stamp_of(now),
-            newest=self._newest,
-            held=self._since_newest(now),
-            silent=self._since_newest(min(now, read_until)),
-            arrivals=self._count & WRAP,
-            gaps=self._gaps & WRAP,
-            eased=self._eased & WRAP,
-            # A stall lengthens only some delays, and disorder explains a part of the longest.
-            queued=max(min(self._least, self._most - int(self._disorder)), 0),
-            jitter=self._base_delay.jitter.known_spread,
+            kind | wire.IS_REPORT,
+            done,
+            base_delay.has_base_delay
+            or bool(kind & wire.TO_EVERYONE),  # A stream waits for nobody.
+            share,
+            head_delay,
+            message,
+            self._serial & WRAP,
+            wire.stamp_of(now),
+            self._newest,
+            self._since_newest(now),
+            self._since_newest(min(now, read_until)),
+            self._count & WRAP,
+            self._gaps & WRAP,
+            self._delay,
+            self._shortest,
+            self._longest,
+            min(int(self._disorder), 2**30),
+            base_delay.jitter.known_spread,
         )
+
+    def _shortest_of_many(self) -> int:
+        self._lows.append((self._shortest, self._count))
+        while self._lows[0][1] < self._count - p.DISORDER_PACKETS:
+            self._lows.popleft()
+        return min(self._lows)[0]
 
     def _since_newest(self, until: float) -> int:
         return int(min(max(until - self._newest_at, 0) * 1e6, 2**30))

@@ -1,5 +1,9 @@
-"""The datagrams: data, a report about it, and a delay probe. Each ends in a CRC-32."""
+"""The datagrams: data, a report about it, and a delay probe. Each ends in a CRC-32.
 
+Data with no payload is a probe, which only asks for a report.
+"""
+
+import math
 import struct
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
@@ -34,17 +38,20 @@ _CRC = struct.Struct("<I")
 CRC_BYTES = _CRC.size
 DATA_OVERHEAD = DATA.size + CRC_BYTES
 FAR_BEHIND = 255
-UNKNOWN = -1
+UNKNOWN = WAIT = -1
+MAX_SHARE = 2**15 - 1
 WRAP = 2**32 - 1
 
 DELAY_PROBE = struct.Struct("<BI")  # kind, stamp
 
-_REPORT = struct.Struct("<B??IIIIIIIIIIi")
+_REPORT = struct.Struct("<B??hiIIIIIIIIIIIIi")
 REPORT_OVERHEAD = _REPORT.size + CRC_BYTES
 _CRC_RESIDUE = 0x2144DF1C
 
-INTERVALS = [min(0.001 * 2 ** (step / 4), 4.0) for step in range(256)]
+INTERVALS = [min(0.001 * 2 ** (step / 4), 4.0) for step in range(128)]
 """The seconds between reports that each value of the header's field asks for."""
+AT_ONCE = 0  # This one also asks for the first of them with no wait.
+ASK_FIRST = 0x80  # A flag in that field: many clients will reply, so each must be admitted.
 
 head_of = itemgetter(slice(HEAD.size))
 payload_of = itemgetter(slice(DATA.size, -CRC_BYTES))
@@ -56,6 +63,8 @@ class Report(NamedTuple):
     kind: int
     done: bool
     has_base_delay: bool  # If not, even the fastest packet so far may have met a full queue.
+    share: int  # Slots a second for a start in a full cell, 0 for no limit, or WAIT.
+    head_delay: int  # Microseconds that the probe ahead of the flow waited, or UNKNOWN.
     message: int
     serial: int
     stamp: int
@@ -65,8 +74,10 @@ class Report(NamedTuple):
     """Those of them in which surely nothing came. A busy receiver has not read what came later."""
     arrivals: int
     gaps: int  # Runs of missing sequence numbers.
-    eased: int  # Microseconds by which packets were faster than the one before.
-    queued: int  # Microseconds by which recent packets were slower than the fastest ever.
+    delay: int  # Microseconds by which the newest packet was slower than the fastest ever.
+    shortest: int  # The least such delay since the last report.
+    longest: int
+    disorder: int  # Microseconds by which packets have been overtaken.
     jitter: int  # Microseconds by which the sender's own reports varied on their way, or UNKNOWN.
 
     def pack(self, status: bytes) -> bytes:
@@ -96,13 +107,17 @@ def wrap(head: bytes, first: int, stamp: int, payloads: Iterable[bytes]) -> list
     ]
 
 
+def interval_code(seconds: float) -> int:
+    return min(round(4 * math.log2(max(seconds / INTERVALS[0], 1))), len(INTERVALS) - 1)
+
+
 def is_sealed(datagram: bytes) -> bool:
     return crc32(datagram) == _CRC_RESIDUE and len(datagram) > CRC_BYTES
 
 
 def are_sealed_data(datagrams: list[bytes]) -> bool:
     sealed = set(map(crc32, datagrams)) == {_CRC_RESIDUE}
-    return sealed and min(map(len, datagrams)) >= DATA_OVERHEAD
+    return sealed and min(map(len, datagrams)) > DATA_OVERHEAD
 
 
 def numbering_of(data: Iterable[bytes]) -> Iterator[tuple[int, int]]:

@@ -1,0 +1,27 @@
+"""The cheap rows of the benchmark that sets the fountain beside its floor, in virtual time."""
+
+import pytest
+
+from benchmarks.transports import floors
+from benchmarks.transports.simulated import Transfer, simulate
+
+PROFILES = ("lte downlink", "nb-iot downlink", "geo downlink")
+ROWS = [
+    *((row, 12) for row in floors.first_rows() if row.label.endswith(PROFILES)),
+    *((row, 8) for row in floors.later_rows() if row.label.endswith(PROFILES)),
+    *((row, 7) for row in floors.far_rows()),
+    (next(floors.jitter_rows()), 4),
+    *((row, 3) for row in floors.crowd_rows() if "later 20 KB of 40 " in row.label),
+]
+
+
+@pytest.mark.parametrize(("row", "seeds"), ROWS, ids=[row.label for row, _ in ROWS])
+def test_a_row_meets_its_target(row, seeds):
+    result = row.judge(seeds)
+    assert result.met, result
+
+
+def test_messages_arrive_at_99_percent_loss():
+    transfer = Transfer(10_000, {"rate": "50Mbit", "delay": "10ms", "loss": 0.99}, messages=2)
+    first, second = simulate(transfer, seed=0)
+    assert first.seconds < 600 and second.seconds < 10 * transfer.floor_seconds
