@@ -28,7 +28,7 @@ class LinkBackend(Backend):
         started = self._driver.now()
         sends = self._endpoint.pack(first.number, round, first.kind, parcels)
         share = (self._driver.now() - started) / len(parcels)
-        sizes = {}
+        sizes: dict[int, int] = {}
         for each in sends:
             sizes |= {client: each[0].size_for(client) for client in each[1]}
             transmit(self._driver, self._port, each, None, round, first.kind, first.deadline, share)
