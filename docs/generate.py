@@ -93,7 +93,7 @@ def reference():
 
 def generated():
     return {
-        "reference.md": reference(),
+        "reference/keys.md": reference(),
         "scenario.schema.json": json.dumps(scenario_schema(), indent=1) + "\n",
     }
 

@@ -1,6 +1,6 @@
 """Named links to start from. Each delay is half of its source's round-trip time.
 
-The sources give no loss, so no profile has any. docs/links.md has their addresses.
+The sources give no loss, so no profile has any. docs/reference/links.md has their addresses.
 """
 
 from typing import Any

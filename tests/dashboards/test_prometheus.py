@@ -142,7 +142,7 @@ def test_totals_equal_the_summary(prometheus, scraped):
 
 
 def test_the_manuals_query_finds_the_finished_run(prometheus, scraped):
-    (found,) = prometheus.ask(only_block("dashboards.md", "promql"))
+    (found,) = prometheus.ask(only_block("reference/dashboards.md", "promql"))
     assert float(found["value"][1]) == scraped[0].summary["metrics"]["server.accuracy"]
 
 

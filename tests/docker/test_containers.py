@@ -276,6 +276,6 @@ def test_a_client_with_too_little_memory_to_start_fails_the_run(engine, home, tr
 
 
 def test_the_manuals_weak_devices_take_containers_unasked(engine, tmp_path):
-    example = yaml_text.parse(only_block("containers.md", "yaml"))
+    example = yaml_text.parse(only_block("reference/containers.md", "yaml"))
     summary = run_testbed(tmp_path, app="payload", rounds=1, **example).summary
     assert (summary["runtime"], summary["updates"]["delivered"]) == ("docker", 2)

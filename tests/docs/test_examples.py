@@ -41,8 +41,8 @@ RUN_ELSEWHERE = {
     r"testbed run quickstart --set runtime=docker$": (".ci/check-wheel", "--set runtime=docker"),
     r"testbed .* --metrics-port": ("tests/dashboards/test_prometheus.py", "--metrics-port"),
     r"testbed sweep .* --ray": ("tests/sweep/two_nodes.py", '"--ray", ADDRESS'),
-    r"resources:": ("tests/docker/test_containers.py", '"containers.md"'),
-    r"last_over_time": ("tests/dashboards/test_prometheus.py", '"dashboards.md"'),
+    r"resources:": ("tests/docker/test_containers.py", '"reference/containers.md"'),
+    r"last_over_time": ("tests/dashboards/test_prometheus.py", '"reference/dashboards.md"'),
 }
 # The manual's commands and the reproductions run the others.
 SCENARIOS_IN_NO_COMMAND = ["cell-edge", "tunnel", "cifar", "split"]
@@ -123,7 +123,7 @@ def run_command(line):
             assert not app(words[1:], standalone_mode=False), line
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_examples_run(page, desk):
     names = {}
     for language, text in blocks(page):

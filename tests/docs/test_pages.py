@@ -12,7 +12,7 @@ from testbed.scenario import Scenario
 from tests.docs.manual import PAGES, blocks
 from tests.support import ROOT
 
-pytestmark = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+pytestmark = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 EXAMPLE = rf"^((make|testbed|python3?|pip|docker|flwr) |\.ci/|({'|'.join(Scenario.model_fields)}):)"
 

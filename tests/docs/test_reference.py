@@ -40,7 +40,7 @@ def test_the_schema_takes_each_scenario_in_the_manual():
 
 
 def test_the_reference_has_every_key():
-    reference = generated()["reference.md"]
+    reference = generated()["reference/keys.md"]
     for name, definition in scenario_schema()["$defs"].items():
         for key in definition.get("properties", ()):
             assert f"`{key}`" in reference, f"Add {name} to docs/generate.py."

@@ -78,7 +78,7 @@ def test_a_written_out_profile_still_yields_to_a_rate():
 
 
 def test_the_manual_gives_every_profile():
-    manual = (ROOT / "docs" / "links.md").read_text()
+    manual = (ROOT / "docs/reference/links.md").read_text()
     for name, figures in PROFILES.items():
         cells = (figures["downlink"]["rate"], figures["uplink"]["rate"], figures["delay"])
         assert f"| `{name}` | {' | '.join(cells)} |" in manual

@@ -68,7 +68,7 @@ def test_the_manuals_commands_run_resume_and_redraw(tmp_path, monkeypatch, capsy
         for name in ("none", "nnc_0.99")
     }
     monkeypatch.setattr("reproductions.nncodec.__main__.CASES", cases)
-    page = (ROOT / "docs/reproduce-nncodec.md").read_text()
+    page = (ROOT / "docs/measurements/reproduce-nncodec.md").read_text()
     commands = re.findall(r'^make reproduce-nncodec(?: FLAGS="(.*?)")?', page, re.MULTILINE)
     assert len(commands) == 3
     for flags in commands:
