@@ -23,7 +23,7 @@ from testbed.core.nodes import SERVER
 from tests.radio import cells
 from tests.support import COMMAND, run_testbed, write_scenario
 
-_JOB = {"app": "payload", "clients": 4, "rounds": 4, "compute": "200ms", "link": {"delay": "5ms"}}
+_JOB = {"app": "payload", "clients": 4, "rounds": 12, "compute": "200ms", "link": {"delay": "5ms"}}
 _JOB |= {"config": {"bytes": 500_000}, "round_timeout": "30s", "seed": 1}
 _NARROW = {"bandwidth": "10MHz"}
 SCENARIOS: dict[str, dict[str, Any]] = {
