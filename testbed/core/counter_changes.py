@@ -22,7 +22,8 @@ def changes(before: LinkCounters, now: LinkCounters) -> CountersChanged:
 
 def with_changes(before: LinkCounters, changed: CountersChanged) -> LinkCounters:
     columns = [list(column) for column in _columns(before)]
-    parts = (changed.client_uplinks, changed.client_downlinks, *changed.air_time)
+    parts: list[dict[int, Any]] = [changed.client_uplinks, changed.client_downlinks]
+    parts += changed.air_time
     for column, values in zip(columns, parts, strict=True):
         for node, value in values.items():
             column[node] = value

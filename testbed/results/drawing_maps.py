@@ -41,7 +41,7 @@ def draw_map(axes: Axes, chart: Chart, bar: Axes) -> Colorbar:
 
 def draw_tree(axes: Axes, chart: Chart, shortened: Callable[[str, int], str]) -> int:
     """Returns its number of rows."""
-    nodes = {}
+    nodes: dict[tuple[float, float], str] = {}
     for branch in chart.series:
         axes.plot([p.x for p in branch.points], [p.y for p in branch.points], color=_GREY)
         nodes |= {(point.x, point.y): point.notes["label"] for point in branch.points}

@@ -1,4 +1,4 @@
-"""The `energy` key: the power that a client draws. docs/reference/energy.md has the profiles' sources."""
+"""The `energy` key: the power that a client draws. The manual has the profiles' sources."""
 
 from collections.abc import Sequence
 from decimal import Decimal

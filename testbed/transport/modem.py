@@ -184,7 +184,7 @@ class Modem:
 
 def details_of(modems: Iterable[Modem]) -> dict[str, int | float | str]:
     """Of all the modems of one node. Those of a backhaul have its edge's name before them."""
-    details = {}
+    details: dict[str, int | float | str] = {}
     for modem in modems:
         edge = modem.station.backhaul
         prefix = "" if edge is None else f"{modem.station.topology.name_of(edge)}.backhaul."
