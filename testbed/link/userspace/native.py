@@ -19,7 +19,7 @@ _ADDRESS = types.uintp
 _clock_gettime = _c_function("clock_gettime", types.intc, _ADDRESS)
 _ppoll = _c_function("ppoll", _ADDRESS, types.ulong, _ADDRESS, _ADDRESS)
 sendmmsg = _c_function("sendmmsg", types.intc, _ADDRESS, types.uintc, types.intc)
-memmove = types.ExternalFunction(
+memmove: Any = types.ExternalFunction(
     "memmove", types.voidptr(types.voidptr, types.voidptr, types.uintp)
 )
 

@@ -106,7 +106,7 @@ def _take_in(state: State, wire: Wire, own: Row) -> int:
 
 
 @jitable
-def _offer_frame(state: State, wire: Wire, now: float, link: int, frame: Row, size: int) -> None:
+def _offer_frame(state: State, wire: Wire, now: float, link: int, frame: Table, size: int) -> None:
     slot = offer(state, now, link, size)
     if slot != NO_SLOT:
         memmove(wire.packets[slot].ctypes, frame.ctypes, frames.IP + size)
