@@ -244,7 +244,9 @@ class Lane:
             return flow.sent_at
         if self._is_asking and self._must_wait:
             return flow.probed_at + p.ASK_AGAIN + flow.probed_at - flow.sent_at
-        answer_time = min(cc.answer_time, cc.round_trip + p.MAX_PROBE_WAIT)
+        answer_time = cc.answer_time
+        if cc.delays.slot_time == math.inf:  # The rate in it is a poor guess.
+            answer_time = min(answer_time, cc.round_trip + p.MAX_PROBE_WAIT)
         wait = answer_time + cc.queue + cc.delays.allowance + p.PROBE_SLACK
         if not flow.sender.is_urgent:  # It may wait behind a stream.
             wait += p.QUEUE_TARGET
@@ -260,8 +262,8 @@ class Lane:
         silence = flow.probed_at - max(flow.sent_at, cc.heard_at)
         longest = p.MAX_PROBE_GAP if cc.feedback.latest else p.MAX_FIRST_PROBE_GAP
         gap = p.PROBE_BACKOFF * silence * (cc.losses.share if cc.feedback.latest else 1)
-        gap = max(gap, answer_time / p.PROBES_AN_ANSWER)
-        return flow.probed_at + min(gap + p.PROBE_SLACK, longest)
+        gap = max(min(gap + p.PROBE_SLACK, longest), answer_time / p.PROBES_AN_ANSWER)
+        return flow.probed_at + gap
 
     def _wrap(
         self, sender: Sender, payloads: list[bytes], interval: int, repeats: int, now: float

@@ -69,7 +69,7 @@ FULL_SLOT = 0.5  # A smaller packet says little about the time that a full one t
 
 # Reports, and silence.
 REPORTS_A_ROUND_TRIP, MIN_INTERVAL = 3, 0.005  # More would cost CPU and tell nothing new.
-REPORT_SLOTS, MAX_INTERVAL, MIN_REPORT_SLOTS = 8, 0.04, 2.5  # So that feedback costs few bytes.
+REPORT_SLOTS, MAX_INTERVAL, MIN_REPORT_SLOTS = 8, 0.04, 3  # So that feedback costs few bytes.
 MIN_INTERVAL_SHARE = 0.25  # Reports that get lost are sent more often, up to four times.
 FOLLOWER_INTERVALS = 4  # Multicast followers set no pace, and there are many of them.
 REPORT_MEMORY, MAX_REPORT_GAP = 100, 1024  # Reports. After a longer gap the peer has restarted.
@@ -82,7 +82,7 @@ MAX_PROBE_GAP, MAX_FIRST_PROBE_GAP = 0.25, 1.0  # Finds the end of an outage, or
 PROBE_BUNCH, MAX_PROBE_BUNCH = 6, 32  # A bunch crosses a burst of loss; more where loss is high.
 FIRST_PROBES, FIRST_BUNCH = 3, 3  # So many tries more keep to this, as a new peer may just be far.
 EXTRA_REPEATS = 4  # Reports that each further try asks for, to outlast a burst on their way.
-MAX_PROBE_WAIT = 0.5  # Beyond the round trip and the queue, however long a report may take.
+MAX_PROBE_WAIT = 0.5  # Beyond the round trip, while no full packet has been timed.
 BUNCH_WAIT = 0.03  # For the last probe of a bunch, before the peer reports without it.
 ELECTION_INTERVAL, LEADER_BONUS = 0.025, 1.5  # Each change of a stream's leader costs a new plan.
 
