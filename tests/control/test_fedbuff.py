@@ -1,5 +1,7 @@
 """FedBuff against a grid whose clients answer in a set order."""
 
+import time
+
 import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord, RecordDict
@@ -78,3 +80,51 @@ def test_rounds_end_though_every_client_fails():
     grid = TimedGrid({1: 1.0, 2: 2.0}, lambda message: Message(Error(0), reply_to=message))
     result = testbed.FedBuff().start(grid, model(w=[3.0]), num_rounds=2)
     assert result.arrays["w"].numpy() == [3.0]
+
+
+def test_a_node_that_fails_at_once_costs_no_step():
+    def train(message):
+        if message.metadata.dst_node_id == 1:
+            return Message(Error(0), reply_to=message)
+        return adding({2: 1})(message)
+
+    grid = TimedGrid({1: 0.001, 2: 5.0}, train)
+    result = testbed.FedBuff(buffer_size=2).start(grid, model(w=[0.0]), num_rounds=3)
+    assert result.arrays["w"].numpy() == [3.0]
+    assert grid.count == 2 * 6
+
+
+def test_it_waits_while_no_node_is_online_and_asks_those_that_come(monkeypatch):
+    class Windows(TimedGrid):
+        def get_node_ids(self):
+            return [1] * (self.now < 1 or self.now > 100) + [2] * (self.now > 200)
+
+        def pull_messages(self, ids):
+            due = [key for key in ids if self.open[key][0] <= self.now]
+            return [self.train(self.open.pop(key)[1]) for key in due]
+
+    grid = Windows({1: 1000.0, 2: 1.0}, adding({1: 1, 2: 1}))
+    monkeypatch.setattr(time, "sleep", lambda seconds: vars(grid).update(now=grid.now + seconds))
+    grid.now = 2.0
+    result = testbed.FedBuff(buffer_size=1).start(grid, model(w=[0.0]), num_rounds=2)
+    assert result.arrays["w"].numpy() == [2.0]
+    assert 202 < grid.now < 215
+
+
+@pytest.mark.parametrize("refused", [[], [None]])
+def test_a_message_that_flower_does_not_take_is_not_awaited(refused):
+    class Refusing(TimedGrid):
+        def push_messages(self, messages):
+            return [
+                key
+                for each in messages
+                for key in (
+                    refused
+                    if each.metadata.dst_node_id == 1
+                    else TimedGrid.push_messages(self, [each])
+                )
+            ]
+
+    grid = Refusing({1: 1.0, 2: 1.0}, adding({2: 1}))
+    result = testbed.FedBuff(buffer_size=1).start(grid, model(w=[0.0]), num_rounds=9)
+    assert result.arrays["w"].numpy() == [9.0]

@@ -55,6 +55,8 @@ class FedBuff(FedAvg):
         self._awaited: dict[str, int] = {}
         """By message id, the nodes that are busy."""
         self._arrived: deque[Message] = deque()
+        self._failed: set[int] = set()
+        """The nodes that have failed since the last update. They rest until the next."""
         self._arrays = ArrayRecord()
         self._concurrency = 1
 
@@ -75,8 +77,6 @@ class FedBuff(FedAvg):
         self.summary()
         self._tasks, self._awaited, self._arrived = {}, {}, deque()
         result = Result(arrays=initial_arrays)
-        while len(list(grid.get_node_ids())) < self.min_available_nodes:
-            time.sleep(1)
         for number in range(num_rounds + 1):
             if number:
                 config = ConfigRecord() if train_config is None else train_config
@@ -98,8 +98,13 @@ class FedBuff(FedAvg):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """Requests for as many idle nodes as there are free places."""
-        self._arrays, nodes = arrays, list(grid.get_node_ids())
+        self._arrays, at_rest = arrays, not (self._awaited or self._arrived or self._failed)
+        while len(nodes := list(grid.get_node_ids())) < self.min_available_nodes and at_rest:
+            time.sleep(1)
         self._concurrency = max(int(len(nodes) * self.fraction_train), self.min_train_nodes)
+        if len(self._failed) >= max(self._concurrency, self.buffer_size):
+            return []  # So that a round ends though no update can come.
+        nodes = [node for node in nodes if node not in self._failed]
         sampler, idle = self._among_idle(nodes, self._concurrency - len(self._awaited))
         return sampler.configure_train(server_round, arrays, config, idle) if sampler else []
 
@@ -143,33 +148,48 @@ class FedBuff(FedAvg):
     def _fill_buffer(
         self, grid: Grid, number: int, arrays: ArrayRecord, config: ConfigRecord, timeout: float
     ) -> Iterator[Message]:
-        """Ends early once every busy node could have failed, so that a round always ends."""
-        updates = failures = 0
-        while updates < self.buffer_size and failures < max(self._concurrency, self.buffer_size):
+        """Ends early only if no node is at work, and those that were asked last have failed."""
+        updates, waited = 0, 0.0
+        self._failed.clear()
+        while updates < self.buffer_size:
             self._push(grid, self.configure_train(number, arrays, config, grid), number, timeout)
-            waited = 0.0
-            while self._awaited and not self._arrived:
-                self._arrived.extend(grid.pull_messages(list(self._awaited)))
-                for reply in self._arrived:
-                    del self._awaited[reply.metadata.reply_to_message_id]
-                if not self._arrived:
-                    time.sleep(pause := max(self.poll_seconds, waited / 100))
-                    waited += pause
-            if not self._arrived:
+            if not (self._awaited or self._arrived):
                 return
+            waited = self._wait(grid, waited)
             while self._arrived and updates < self.buffer_size:
-                reply = self._arrived.popleft()
-                updates, failures = updates + reply.has_content(), failures + reply.has_error()
+                if (reply := self._arrived.popleft()).has_content():
+                    updates, waited = updates + 1, 0.0
+                    self._failed.clear()
                 yield reply
+
+    def _wait(self, grid: Grid, waited: float) -> float:
+        """For a reply, or until it is time to look for nodes that have come online."""
+        until = waited + max(1.0, waited / 10)
+        while not self._arrived and waited < until:
+            for reply in grid.pull_messages(list(self._awaited)):
+                node = self._awaited.pop(reply.metadata.reply_to_message_id)
+                self._arrived.append(reply)
+                if reply.has_error():
+                    self._failed.add(node)
+            if not self._arrived:
+                time.sleep(pause := max(self.poll_seconds, waited / 100))
+                waited += pause
+        return waited
 
     def _push(self, grid: Grid, requests: Iterable[Message], number: int, timeout: float) -> None:
         if not (messages := list(requests)):
             return
         for message in messages:
             message.metadata.ttl = min(message.metadata.ttl, timeout)
-        for key, message in zip(grid.push_messages(messages), messages, strict=False):
-            self._awaited[key] = message.metadata.dst_node_id
-            self._tasks[key] = _Task(number, self._arrays)
+        # For a message that Flower cannot take, one Grid gives None and another nothing.
+        keys: list[str | None] = list(grid.push_messages(messages))
+        if len(keys) < len(messages):
+            ids = (message.metadata.message_id for message in messages)
+            keys = [key if key in keys else None for key in ids]
+        for key, message in zip(keys, messages, strict=True):
+            if key:
+                self._awaited[key] = message.metadata.dst_node_id
+                self._tasks[key] = _Task(number, self._arrays)
 
     def _among_idle(self, nodes: list[int], wanted: int) -> tuple[FedAvg | None, Grid]:
         """A FedAvg that samples so many nodes, and a Grid that lists only the idle ones."""
