@@ -6,15 +6,21 @@ from testbed.flower.rounds import Rounds
 
 _AGGREGATING = ("aggregate_train", "aggregate_fit")
 # Flower's classes, of either API, whose aggregation starts from the weighted mean alone.
-_TAKE_THE_MEAN = {"FedAvg", "FedAvgM", "FedAdagrad", "FedAdam", "FedYogi", "FaultTolerantFedAvg"}
+_TAKE_THE_MEAN = {"Strategy", "FedAvg", "FedAvgM", "FedAdagrad", "FedAdam", "FedYogi"}
+_COUNT_THE_REPLIES = {"FaultTolerantFedAvg"}
+_KNOWN_MODULES = ("flwr.", "testbed.apps.common.fedbuff")
 
 
 class AveragingCheck:
     """Stops Flower's own strategies that need more, and warns of code that it cannot know."""
 
-    def __init__(self, rounds: Rounds, what: str, fix: str) -> None:
-        """`what` says how the means come about, and `fix` how to get each update instead."""
+    def __init__(self, rounds: Rounds, what: str, fix: str, merges: bool = True) -> None:
+        """`what` says how the means come about, and `fix` how to get each update instead.
+
+        If it `merges`, one reply stands for many. Else each client's reply holds the mean.
+        """
         self._rounds, self._what, self._fix = rounds, what, fix
+        self._allowed = _TAKE_THE_MEAN if merges else _TAKE_THE_MEAN | _COUNT_THE_REPLIES
 
     def __call__(self, strategy: object | None) -> None:
         """Before a round trains. None stands for an app without a strategy."""
@@ -28,9 +34,9 @@ class AveragingCheck:
         for kind in type(strategy).__mro__:
             if not any(_defines(kind, method) for method in _AGGREGATING):
                 continue
-            if not kind.__module__.startswith("flwr."):
+            if not kind.__module__.startswith(_KNOWN_MODULES):
                 self._warn(f"{kind.__name__}'s own aggregation")
-            elif kind.__name__ in _TAKE_THE_MEAN or kind.__name__ == "Strategy":
+            elif kind.__name__ in self._allowed:
                 break
             else:
                 cause = f"{name} needs each client's own update"

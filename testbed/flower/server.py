@@ -50,7 +50,7 @@ class Server:
         if isinstance(backend, LinkBackend) and (channel := backend.noise.over_the_air):
             rate = order.control["symbol_rate"]
             self._grid.over_the_air = over_the_air.OverTheAir(channel, rate, self._rounds)
-            check = AveragingCheck(self._rounds, over_the_air.WHAT, over_the_air.FIX)
+            check = AveragingCheck(self._rounds, over_the_air.WHAT, over_the_air.FIX, merges=False)
             self._grid.checks.append(check)
         self._control = Control(order, self.exchanges, backend)
         self.exchanges.watcher = network.listener = self._control

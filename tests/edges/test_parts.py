@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from pydantic import ValidationError
 
+from testbed import FedBuff
 from testbed.core.errors import InputError
 from testbed.core.events.run import ClientBack, ClientLost
 from testbed.core.nodes import SERVER
@@ -151,7 +152,9 @@ def test_strategies_that_take_the_mean_pass_and_unknown_ones_are_named():
         strategy.DifferentialPrivacyClientSideFixedClipping(strategy.FedAvg(), 1, 1, 2),
         SavingKrum(),
         Wrapper(strategy.Bulyan()),
+        FedBuff(),
         legacy.Krum(),
+        legacy.FaultTolerantFedAvg(),
         legacy.DifferentialPrivacyServerSideFixedClipping(legacy.FedAvg(), 1, 1, 2),
     ],
     ids=lambda chosen: type(chosen).__name__,

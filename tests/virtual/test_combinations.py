@@ -110,8 +110,9 @@ def draws(count, seed=0):
             settings = FIXED | some(ALWAYS, 1) | some(SOMETIMES, 0.4) | {"seed": len(taken)}
             settings["groups"] = {"some": {"clients": [1, 2, 4], **some(IN_A_GROUP, 0.3)}}
             try:
-                resolve(settings)
-                valid.append(settings)
+                averages = any(edge.messages for edge in resolve(settings).edges)
+                if not (averages and "strategy" in settings.get("config", {})):  # FedBuff stops.
+                    valid.append(settings)
             except InputError as refusal:
                 refusals.add(str(refusal))
         taken.append(max(valid, key=lambda each: len(values_in(each) - seen)))
