@@ -132,6 +132,7 @@ def test_the_server_sleeps_and_reads_virtual_time(run):
     seen = seen_in(run)["sleeps"]
     assert seen["passed"] == [86400, 86400, pytest.approx(86400e9, abs=2)]
     assert seen["spun"] == pytest.approx(60, rel=0.002)
+    assert sum("so time was moved on" in notice for notice in run.summary["notices"]) == 2
 
 
 def test_polling_without_a_sleep_moves_time_on_and_keeps_the_apps_own_time_out(run):
@@ -154,6 +155,7 @@ def test_threads_wait_side_by_side(run):
 def test_without_compute_work_takes_its_cpu_time_but_scoring_none(tmp_path):
     seen = seen_in(play(tmp_path, "measured", **FAST))["measured"]
     assert 0.3 < seen["client"]["seconds"] - 2 * DELAY < 0.4
+    assert seen["fork"]["seconds"] - 2 * DELAY > 0.2
     assert 0.19 < seen["server"] < 0.25
     assert seen["scoring"] < 0.02
     assert seen["late"].keys() == {"seconds"}

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from testbed.driver.virtual.early_reading import EarlyReading
+from testbed.driver.virtual.spin import Spin
 from testbed.driver.virtual.standstill import Standstill
 from testbed.driver.virtual.state_store import StateStore
 from testbed.driver.virtual.threads import waits_without_end
@@ -54,6 +55,48 @@ def test_early_readings_give_their_differences_and_their_order():
 def test_any_other_use_of_an_early_reading_is_noticed(use):
     with pytest.raises(Revealed):
         use(EarlyReading(10.0, reveal))
+
+
+def times_its_batches(read):
+    steps, seconds = 0, []
+    while steps < 15_000:
+        started = read()
+        steps += 1
+        seconds.append(read() - started)
+    return sum(seconds)
+
+
+def waits(read):
+    while read() < 30:
+        pass
+
+
+def waits_through_names(read):
+    def elapsed():
+        return read()
+
+    while True:
+        now = elapsed()
+        left = 30 - now
+        if left <= 0:
+            break
+
+
+@pytest.mark.parametrize(
+    ("code", "seconds"), [(times_its_batches, 0), (waits, 30), (waits_through_names, 30)]
+)
+def test_the_clock_gives_way_only_to_code_that_tests_it_and_says_so(code, seconds):
+    callers, steps = [], [0.0]
+    spin = Spin(callers.append)
+
+    def read():
+        steps.append(steps[-1] + spin.step(sys._getframe(1)))
+        return steps[-1]
+
+    code(read)
+    assert steps[-1] == pytest.approx(seconds, rel=0.002)
+    assert len(steps) < 40_000
+    assert len(callers) == bool(seconds)
 
 
 def counts(over):

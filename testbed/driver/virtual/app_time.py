@@ -2,19 +2,17 @@
 
 import math
 import os
-import site
 import sys
-import sysconfig
 import threading
 import time
+import timeit
 from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import cache
-from pathlib import Path
 from types import FrameType
 from typing import Any, Protocol
 
-import testbed
+from testbed.driver.virtual.app_code import add_folder, is_apps
+from testbed.driver.virtual.spin import Spin
 
 EPOCH = 1_767_225_600
 """What `time.time` adds to the clock: 1 January 2026, fixed so that runs repeat."""
@@ -22,10 +20,6 @@ START = 1.0
 """The clock's first reading."""
 _TICKS = 2**22  # In a second. A float holds every such tick of `time.time` exactly.
 _LONGEST_SLEEP = 9e9  # Python refuses more.
-_READINGS_OF_A_SPIN = 10_000
-_PACKAGE = Path(testbed.__file__).parent
-_STANDARD_LIBRARY = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
-_INSTALLED = (*site.getsitepackages(), site.getusersitepackages())
 
 
 class Clock(Protocol):
@@ -40,18 +34,18 @@ class Clock(Protocol):
 clock: Clock | None = None
 """While there is none, the app too has the real one."""
 _only_thread: int | None = None
-_app_folders = [str(_PACKAGE / "apps") + os.sep]
 
 
 def install(app_folder: str, in_all_threads: bool) -> None:
     """Call it before the app is imported, which may bind the functions to names of its own."""
     global clock, _only_thread
     clock, _only_thread = _ImportClock(), None if in_all_threads else threading.get_ident()
-    _app_folders.append(app_folder + os.sep)
+    add_folder(app_folder)
     time.sleep = _Replacement(time.sleep, _sleep)
     for name, origin in {"time": EPOCH, "monotonic": 0, "perf_counter": 0}.items():
         for suffix, reading in {"": _seconds(origin), "_ns": _nanoseconds(origin)}.items():
             setattr(time, name + suffix, _Replacement(getattr(time, name + suffix), reading))
+    timeit.default_timer = time.perf_counter
     os.register_at_fork(after_in_child=lambda: globals().update(clock=None))
 
 
@@ -62,45 +56,6 @@ def stamp_messages(now: Callable[[], float]) -> None:
     private.replace("now", lambda: datetime.fromtimestamp(EPOCH + now(), UTC))
 
 
-@cache
-def is_apps(file: str) -> bool:
-    """Whether code is the user's: in the app's folder, or else not installed."""
-    for folder in _app_folders:
-        if file.startswith(folder):
-            return "-packages" + os.sep not in file.removeprefix(folder)
-    libraries = (*_STANDARD_LIBRARY, *_INSTALLED, f"{_PACKAGE}{os.sep}")
-    return not (file.startswith(libraries) or "-packages" + os.sep in file)
-
-
-def is_standard(file: str) -> bool:
-    return file.startswith(_STANDARD_LIBRARY) and "-packages" + os.sep not in file
-
-
-def place_of(frame: FrameType) -> str:
-    """The app's line that has led to a frame."""
-    own: FrameType | None = frame
-    while own and not is_apps(own.f_code.co_filename):
-        own = own.f_back
-    frame = own or frame
-    return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
-
-
-class Spin:
-    """Code that reads a clock which stands still would loop for ever, so the clock gives way."""
-
-    def __init__(self) -> None:
-        self._readings, self.seconds = 0, 0.0
-
-    def step(self) -> float:
-        """For one more reading. The steps grow, so a loop ends at most 0.1% late."""
-        self._readings += 1
-        if self._readings < _READINGS_OF_A_SPIN:
-            return 0.0
-        step = max(self.seconds / 1000, 1e-6)
-        self.seconds += step
-        return step
-
-
 class _ImportClock:
     """So that a time which the app notes as it is imported can be set against later ones."""
 
@@ -108,7 +63,7 @@ class _ImportClock:
         self._now, self._spin = START, Spin()
 
     def read(self, caller: FrameType) -> float:
-        self._now += self._spin.step()
+        self._now += self._spin.step(caller)
         return self._now
 
     def present(self, reading: float) -> float:

@@ -15,8 +15,10 @@ from testbed.core.events import Event
 from testbed.core.events.learning import AppOrder, Proceed, RoundStarting
 from testbed.core.nodes import SERVER
 from testbed.driver.virtual import app_time
+from testbed.driver.virtual.app_code import place_of
 from testbed.driver.virtual.node_driver import NodeDriver
 from testbed.driver.virtual.simulation import Simulation
+from testbed.driver.virtual.spin import Spin
 from testbed.driver.virtual.waits import Waits
 from testbed.flower.edges.backend import open_backend
 from testbed.flower.exchanges import LONGEST_WAIT
@@ -110,7 +112,7 @@ class VirtualServer(NodeDriver):
 
     def read(self, caller: FrameType) -> float:
         self._read_while_polling = True
-        if step := self._spin.step():
+        if step := self._spin.step(caller):
             self._pass(step, caller, wakeable=False)
         return self.now()
 
@@ -151,7 +153,7 @@ class VirtualServer(NodeDriver):
             return [request.deadline - request.envelope.offline_for for request in requests]
 
     def _moved_on(self) -> None:
-        self._spin = app_time.Spin()
+        self._spin = Spin(self._notice)
         self._polls: dict[tuple[str, ...] | None, int] = {}
 
     def _pass(self, seconds: float, caller: FrameType, wakeable: bool) -> None:
@@ -215,6 +217,6 @@ class VirtualServer(NodeDriver):
 
 def waits_for_ever(frame: FrameType) -> RunError:
     return RunError(
-        f"The ServerApp waits for something that cannot come ({app_time.place_of(frame)}). "
+        f"The ServerApp waits for something that cannot come ({place_of(frame)}). "
         "Give that wait an end, or sleep with time.sleep, which passes virtual time."
     )

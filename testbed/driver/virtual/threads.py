@@ -11,7 +11,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from testbed.driver.virtual.app_time import is_apps, is_standard
+from testbed.driver.virtual.app_code import is_apps, is_standard
 
 _OURS = ("testbed.driver.", "testbed.flower.")
 _IDLE_SECONDS = 0.02

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from testbed.driver.virtual.app_time import place_of
+from testbed.driver.virtual.app_code import place_of
 from testbed.driver.virtual.threads import AppThreads, frames_of_others
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 5e-5, 5e-3

@@ -3,6 +3,7 @@
 import faulthandler
 import os
 import pickle
+import resource
 import signal
 import sys
 import threading
@@ -21,8 +22,10 @@ from testbed.core.delivery import Send
 from testbed.core.events import Event
 from testbed.core.events.learning import ClientBusy, Notice
 from testbed.driver.virtual import app_time
+from testbed.driver.virtual.app_code import place_of
 from testbed.driver.virtual.early_reading import EarlyReading
 from testbed.driver.virtual.jobs import HUNG, LOAD, UNLOAD, Job, Orders, Result, dumps, shippable
+from testbed.driver.virtual.spin import Spin
 from testbed.driver.virtual.standstill import Standstill
 from testbed.driver.virtual.threads import waits_without_end
 from testbed.flower.driver import Overdue
@@ -90,6 +93,12 @@ def start(argument: bytes) -> Callable[[bytes], bytes]:
     return handle
 
 
+def _cpu_seconds() -> float:
+    """With that of the processes that the app has seen to their end, such as a data loader's."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 class _WorkerDriver:
     """Also the client's port, and the app's clock."""
 
@@ -107,11 +116,11 @@ class _WorkerDriver:
         self._job, self.result = job, Result()
         self._measures, self._passed = job.decoding is None, job.decoding or 0.0
         self._reveal, self._has_read_early = partial(self._refuse_early_call, job), False
-        self._cpu_at_start = time.process_time()
+        self._cpu_at_start = _cpu_seconds()
         return self.result
 
     def now(self) -> float:
-        return self._passed + (time.process_time() - self._cpu_at_start if self._measures else 0)
+        return self._passed + (_cpu_seconds() - self._cpu_at_start if self._measures else 0)
 
     def report(self, event: Event) -> None:
         if not isinstance(event, ClientBusy):
@@ -136,7 +145,8 @@ class _WorkerDriver:
 
     @contextmanager
     def limit(self, deadline: float) -> Iterator[None]:
-        self._deadline, self._spin, self._called_at = deadline, app_time.Spin(), time.monotonic()
+        self._deadline, self._called_at = deadline, time.monotonic()
+        self._spin = Spin(lambda text: self.report(Notice(0, text)))
         self.result.offline_for = max(0.0, self._job.delivery.deadline - deadline)
         self._standstill = Standstill(_STANDSTILL_SECONDS)
         longest = self._longest.get(self._job.kind)
@@ -162,7 +172,7 @@ class _WorkerDriver:
         self._longest[kind] = max(self._longest.get(kind, 0.0), seconds)
 
     def read(self, caller: FrameType) -> float:
-        if not self._measures and (step := self._spin.step()):
+        if not self._measures and (step := self._spin.step(caller)):
             self.sleep(step, caller)
         return self.stamp()
 
@@ -217,13 +227,13 @@ class _WorkerDriver:
         in_vain = late or (waits_without_end(frame) and threading.active_count() == 1)
         if self._standstill.holds(frame, in_vain, late) or (late and seconds > self._patience):
             self.result.stuck = True
-            text = f"A ClientApp did not return ({app_time.place_of(frame)}), and counts as late."
+            text = f"A ClientApp did not return ({place_of(frame)}), and counts as late."
             self.report(Notice(0, text))
             self._interrupt(frame)
 
     def _interrupt(self, frame: FrameType) -> None:
         if not self.result.overdue:
-            place = app_time.place_of(frame)
+            place = place_of(frame)
             print(f"Client {self._job.client} is at its deadline in {place}.", file=sys.stderr)
         self.result.overdue = True
         raise Overdue

@@ -48,6 +48,11 @@ def work(message, context):
             end = monotonic() + 30
             while monotonic() < end:
                 pass
+        case "fork":
+            if not (child := os.fork()):
+                burn(0.2)
+                os._exit(0)
+            os.waitpid(child, 0)
         case "thread":
             threading.Thread(target=sleep, args=[1000], daemon=True).start()
             burn(0.02)
@@ -194,6 +199,7 @@ def measured(grid, nodes):
     with testbed.scoring():
         burn(0.2)
     answers["scoring"] = monotonic() - started
+    answers["fork"] = ask(grid, nodes[0], act="fork")
     return answers | {"late": ask(grid, nodes[0], timeout=0.2, burn=100.0)}
 
 
