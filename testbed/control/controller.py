@@ -1,6 +1,6 @@
 """Runs the scenario's policies and the app's assignments on what the server has measured."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from numbers import Real
 
@@ -69,8 +69,9 @@ class Controller:
         offered = self.knowledge.of(map(self.client_of, node_ids), seconds)
         answer = self._selection.select(dict(offered), count)
         name = f"selection: {self._settings.selection.name}"
-        if answer is None:
-            raise InputError(f"{name} returned nothing. Return the node ids to ask.")
+        if not isinstance(answer, Iterable):
+            got = "nothing" if answer is None else f"{answer!r:.60}"
+            raise InputError(f"{name} returned {got}. Return a list of the node ids to ask.")
         chosen = list(answer)
         for node in chosen:
             if not isinstance(node, Real) or node not in offered:

@@ -44,6 +44,10 @@ class Knowledge:
                 path = self._by_radio(client, rows[client], seconds)
                 own = history.compute_seconds
                 path["_fixed_seconds"] = computing if own is None else own
+                if own is None and history.other_seconds is not None:
+                    # Behind an edge, only the whole time from request to reply is known.
+                    path["_fixed_seconds"] = history.other_seconds
+                    path["_rates"] = lambda share: (None, None)
             else:
                 path = self._by_measurement(client, history)
             ues[self._node_ids[client]] = UE(

@@ -37,6 +37,9 @@ def check_control(scenario: "Scenario") -> None:
     if issubclass(selection.plugin, BestChannel) and not _channels_differ(scenario):
         cause = "best-channel has nothing to rank by: there is no radio, and all links are alike."
         raise BadKey("selection", f"{cause} Add a radio, or give the clients different links.")
+    if issubclass(selection.plugin, BestChannel) and (group := _unmeasured_group(scenario)):
+        cause = f"best-channel cannot rank group {group}: its edge hides the clients' rates."
+        raise BadKey("selection", f"{cause} Add a radio, or write aggregate: false.")
     if allocation.plugin is Equal:
         return
     if not (scenario.network.cells or scenario.network.radios):
@@ -96,6 +99,13 @@ def _channels_differ(scenario: "Scenario") -> bool:
     ways = first.uplink, first.downlink
     varies = any(phase.trace for way in ways for phase in way.phases())
     return bool(scenario.network.radios) or varies or any(link != first for link in others)
+
+
+def _unmeasured_group(scenario: "Scenario") -> str | None:
+    """Behind an edge that ends the transport, the server times only the backhaul."""
+    radios = scenario.network.radios
+    ending = (edge for edge in scenario.edges if edge.settings.aggregate is not False)
+    return next((edge.group for edge in ending if edge.clients[0] not in radios), None)
 
 
 def _why_no_shares(scenario: "Scenario") -> str:

@@ -114,6 +114,7 @@ def test_a_scenario_that_cannot_work_is_refused(keys, cause):
         ("selection", "[1000, 1000]", "twice"),
         ("selection", "clients.values()", "Return keys of `clients`"),
         ("selection", "None", "returned nothing"),
+        ("selection", "1000", "returned 1000"),
     ],
 )
 def test_a_policys_bad_answer_names_the_policy(tmp_path, kind, answer, cause):

@@ -12,8 +12,9 @@ from testbed.control.allocation import MinTime
 from testbed.control.policy import RunState
 from testbed.control.selection import SELECTIONS
 from testbed.control.ue import UE
+from testbed.core.errors import InputError
 from testbed.link.radio.survey import Survey
-from tests.control.station import Station
+from tests.control.station import Station, resolve
 from tests.flower.bench import A, B, C
 
 FADING = {"model": "textbook", "fading": "rayleigh", "distance": "300m"}
@@ -105,3 +106,23 @@ def test_a_policy_cannot_read_a_future_fade(monkeypatch):
     assert [name for name in vars(UE) if callable(vars(UE)[name]) and name[0] != "_"] == [
         "seconds_with"
     ]
+
+
+STORED = {"all": {"share": 1, "edge": {"aggregate": "store"}}}
+
+
+def test_behind_an_edge_a_radio_client_is_expected_to_take_what_it_took():
+    station = Station(radio={"model": "textbook"}, groups=STORED)
+    station.rounds.begin(1)
+    station.ask(A)
+    station.now = 40.0
+    (request,) = station.exchanges.open.values()
+    station.control.settled(request, {"num-examples": 1})
+    assert station.control.clients()[A].seconds_with(0.5) == 40
+
+
+def test_best_channel_is_refused_where_an_edge_hides_the_rates():
+    keys = {"groups": STORED, "selection": "best-channel"}
+    resolve(radio={"model": "textbook"}, **keys)
+    with pytest.raises(InputError, match="its edge hides the clients' rates"):
+        resolve(link={"rate": {"uniform": ["1Mbit", "9Mbit"]}}, **keys)
