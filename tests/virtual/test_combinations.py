@@ -14,6 +14,7 @@ from testbed.experiment.run import execute
 from testbed.experiment.simulation import SimulationOptions
 from testbed.results.report import compose_page
 from testbed.scenario import Draft, Scenario
+from testbed.scenario.control import sums_over_the_air
 from testbed.scenario.groups import Group
 from tests.support import Run
 
@@ -110,7 +111,8 @@ def draws(count, seed=0):
             settings = FIXED | some(ALWAYS, 1) | some(SOMETIMES, 0.4) | {"seed": len(taken)}
             settings["groups"] = {"some": {"clients": [1, 2, 4], **some(IN_A_GROUP, 0.3)}}
             try:
-                averages = any(edge.messages for edge in resolve(settings).edges)
+                scenario = resolve(settings)
+                averages = sums_over_the_air(scenario) or any(e.messages for e in scenario.edges)
                 if not (averages and "strategy" in settings.get("config", {})):  # FedBuff stops.
                     valid.append(settings)
             except InputError as refusal:
