@@ -231,6 +231,7 @@ class Recorder:
         now, before = self._counters, self._counters_written
         evaluations = self._clients.replies(self._filed_under(ended.round), "evaluate")
         self._append_transfers(self._transfers.take_decided(), closing=True)
+        joules = self._costs.close_round(self._filed_under(ended.round), now, before, ended)
         row = {
             "round": ended.round,
             "seconds": microseconds(ended.seconds),
@@ -250,7 +251,7 @@ class Recorder:
             "paused_seconds": microseconds(ended.paused_seconds),
             "gnb_air_bytes": now.downlink.air_bytes - before.downlink.air_bytes,
             "ue_air_bytes": now.uplink.air_bytes - before.uplink.air_bytes,
-            "energy_joules": self._costs.close_round(self._filed_under(ended.round), now, before),
+            "energy_joules": joules,
             **ended.metrics,
         }
         self._counters_written, self._metrics = now, ended.metrics

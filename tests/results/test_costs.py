@@ -3,8 +3,10 @@
 import pytest
 
 from testbed.core.errors import InputError
-from testbed.core.events.link import Counts, LinkCounters
-from tests.results.fabricate import draft, learning, record, run_events
+from testbed.core.events.learning import ClientWorked, RoundEnded, RoundStarting
+from testbed.core.events.link import Counts, LinkCounters, StartClock
+from testbed.core.events.run import RunEnded, RunStarted
+from tests.results.fabricate import CLOCK, draft, learning, record, run_events, transfer
 from tests.support import Run
 
 RADIO = {"send": "3W", "receive": "500mW", "tail": "1W", "promotion": "7J"}
@@ -49,6 +51,40 @@ def test_bits_count_without_those_that_overflowed(tmp_path):
     assert column(run, "clients", "uplink_bytes") == [140_000, 280_000] * 2
     assert column(run, "clients", "radio_joules") == [None, 2.24] * 2
     assert "leaves out computing" in run.summary["notices"][0]
+
+
+def asynchronous_events():
+    """Rounds of 2 s. Client 0 receives for 5 s, computes for 2 s, sends for 2 s and is asked again.
+
+    Its link carries 100 bytes a second, and the run ends as it computes.
+    """
+    first, again = transfer(1, 0, "downlink", CLOCK, 5), transfer(5, 0, "downlink", CLOCK + 9, 2)
+    reply = transfer(1, 0, "uplink", CLOCK + 7, 2)
+    work = ClientWorked(0, 1, "train", CLOCK + 5, 2, 0, {})
+    rounds = [
+        ([StartClock(CLOCK), first[0]], 0, 200),
+        ([], 0, 400),
+        (first[1:], 0, 500),
+        ([work, reply[0]], 100, 500),
+        ([*reply[1:], again[0]], 200, 600),
+        (again[1:], 200, 700),
+    ]
+    yield RunStarted("namespaces", "userspace", {"testbed": "0"}, {})
+    for round, (events, *air_bytes) in enumerate(rounds, 1):
+        yield from (RoundStarting(round), *events)
+        yield RoundEnded(round, CLOCK + 2 * (round - 1), 2, 2, 1, 0, {}, updates_open=1)
+        up, down = (Counts(air_bytes=count) for count in air_bytes)
+        yield LinkCounters(up, down, [up, Counts()], [down, Counts()])
+    yield RunEnded("completed")
+
+
+def test_work_that_outlives_its_round_is_paid_for_as_it_goes(tmp_path):
+    energy = {"compute": "10W", "send": "3W", "receive": "1W"}
+    run = recorded(tmp_path, asynchronous_events(), energy=energy)
+    assert column(run, "rounds", "energy_joules") == [2, 2, 1 + 10, 10 + 3, 3 + 1, 1 + 10]
+    names = ("round", "uplink_bytes", "downlink_bytes", "compute_joules", "radio_joules")
+    rows = [[float(row[name]) for name in names] for row in run.rows("clients")]
+    assert [row for row in rows if any(row[1:])] == [[1, 200, 500, 20, 11], [5, 0, 200, 10, 2]]
 
 
 def test_without_figures_the_energy_is_unknown_and_not_zero(tmp_path):
