@@ -114,12 +114,13 @@ def _truncated(name: str, written: Any, fractional: bool) -> Callable[[float], A
     cdf, inverse = _functions(name, values, written.get("sigma"))
     low, high = values.get("min", -math.inf), values.get("max", math.inf)
     first, last = cdf(low), cdf(high)
+    whole = whole and not fractional and (low, high) != (0, 1)
     if last - first < 1e-9:
         raise ValueError("next to nothing lies between its min and max. Move them apart.")
 
     def quantile(p: float) -> Any:
         number = inverse(min(max(first + p * (last - first), _EDGE), 1 - _EDGE))
-        return _written(min(max(number, low), high), unit, whole and not fractional)
+        return _written(min(max(number, low), high), unit, whole)
 
     return quantile
 

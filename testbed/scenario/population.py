@@ -28,9 +28,11 @@ _LABELS = ("client", "group")
 _WITH_UNIT = re.compile(r"(.*?)\s*[(\[]\s*(.+?)\s*[)\]]")
 _IGNORED = re.compile(r"#.*|Unnamed: \d+", re.DOTALL)
 _WHOLE = re.compile(r"[-+]?(?:0|[1-9]\d{0,17})")
+_WHOLE_AS_FLOAT = re.compile(r"(\d+)\.0+")
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?")
 _QUANTITY = re.compile(r"([-+]?\d[\d.,]*(?:[eE][-+]?\d+)?)\s*([^\d\s,.][^\d,.]*)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([,.]\d{3})+")
+_PAIR = re.compile(r"\d+,\d+")  # Such as the two classes that a client holds.
 _NO_VALUE = ("", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null")
 
 Cells = tuple[tuple[tuple[str, ...], str], ...]
@@ -240,7 +242,16 @@ def _row(
         elif column.keys == ("group",):
             group = text or None
         elif text.lower() not in _NO_VALUE:
-            cell = (column.keys, _plain(text, column.unit, delimiter))
+            if column.keys[0] == "node_config" and delimiter == "," and _PAIR.fullmatch(text):
+                raise ValueError(
+                    f"{text!r:.40} may be a number or a list. Write a number with a point, or "
+                    "put double quotes inside the cell to keep it as text."
+                )
+            text = _plain(text, column.unit, delimiter)
+            # pandas writes 2.0 for 2 in a column with blanks. An app's own values keep their type.
+            if column.keys[0] not in FLAT_KEYS and (whole := _WHOLE_AS_FLOAT.fullmatch(text)):
+                text = whole[1]
+            cell = (column.keys, text)
             cells[column.keys[0]] = (*cells.get(column.keys[0], ()), cell)
     return client, Row(line, group, cells)
 

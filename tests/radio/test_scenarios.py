@@ -108,6 +108,7 @@ def test_a_track_as_it_is_saved_reads_the_same(tmp_path, text):
         ("time,x,y\n0,0,0\n1,east,1\n", "line 3: 'east' is not a number"),
         ("time,x,y\n0,0,0\n1,5,5,1\n", "line 3: it has more fields than the header"),
         ("time,lat,lon\n0,52.5,13.4\n", "no row names the columns time, x and y"),
+        ("time,x,y\n1700000000000,0,0\n", "line 2: '1700000000000' cannot be in seconds"),
         ("time,x,y\n", "it holds no position"),
         (FCD[:-30], "Give SUMO's whole --fcd-output file"),
         (FCD, "has 2 tracks, and 3 clients need one each"),

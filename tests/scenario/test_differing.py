@@ -195,12 +195,30 @@ def test_a_population_reads_as_spreadsheets_save_it(tmp_path, text):
         ("client,link.rat\n0,1Mbit\n", {}, "line 2: link.rat: unknown key. Did you mean 'rate'?"),
         ("client,config.steps\n0,1\n", {}, "line 2: config.steps: the app has no such setting"),
         ("client,group\n0,wek\n", {"groups": {"weak": {}}}, "line 2: there is no group 'wek'"),
+        ('client,node_config.labels\n0,"1,2"\n', {}, "line 2: '1,2' may be a number or a list"),
         ("client,link.mtu\n0,500\n", {}, "line 1: link.mtu: it is the same for all clients"),
     ],
 )
 def test_a_bad_population_names_the_line(tmp_path, text, keys, message):
     (tmp_path / "p.csv").write_text(text)
     assert f"p.csv, {message}" in refusal(tmp_path, population="p.csv", **keys)
+
+
+def test_whole_numbers_may_be_written_as_pandas_does_beside_blanks(tmp_path):
+    (tmp_path / "p.csv").write_text("client,faults.join\n0,2.0\n1,\n")
+    assert [each.faults.join for each in resolve(tmp_path, population="p.csv").devices()] == [2, 1]
+
+
+def test_positions_can_be_drawn_in_a_square_around_the_mast(tmp_path):
+    side = {"uniform": [-20, 20]}
+    devices = resolve(tmp_path, clients=50, radio={"position": [side, side]}).devices()
+    assert len({each.radio.position for each in devices}) > 40
+
+
+def test_a_share_between_0_and_1_is_drawn_as_a_fraction(tmp_path):
+    loss = {"normal": {"mean": 0, "std": 1, "min": 0, "max": 1}}
+    devices = resolve(tmp_path, clients=20, link={"loss": loss}).devices()
+    assert all(0 < each.link.uplink.loss < 1 for each in devices)
 
 
 @pytest.mark.parametrize(

@@ -310,11 +310,13 @@ def _check_band(radio: Radio) -> None:
 
 
 def _check_range(radio: Radio) -> None:
-    """A track may leave the range, which is an outage."""
+    """A track may leave the range, which is an outage. A point near the mast counts as at the
+    range's start, as for a client that passes there, so that positions can be drawn around it.
+    """
     nearest, farthest = RANGES[str(radio.model)]
     lengths = {"radius": radio.radius, "distance": radio.distance}
     if radio.position:
-        lengths["position"] = math.dist(radio.position, radio.gnb_position or (0, 0))
+        lengths["position"] = max(math.dist(radio.position, radio.gnb_position or (0, 0)), nearest)
     if radio.start and math.dist(radio.start, radio.gnb_position or (0, 0)) > (radio.radius or 0):
         raise BadKey("start", "it lies outside the disc. Raise radius, or write it as position.")
     for key, metres in lengths.items():

@@ -25,6 +25,7 @@ _HEADERS = {
 }
 _LENGTH_UNIT = re.compile(r"[xy][\W_]+([a-z]+)\W*$")
 _METRES_IN = {"km": 1000, "cm": 0.01, "mm": 0.001, "ft": 0.3048, "m": 1, "metres": 1, "meters": 1}
+_LATEST_SECONDS = 1e11  # Milliseconds since 1970 are above this, and seconds below.
 _NO_HEADER = (
     "no row names the columns time, x and y. Add such a header, with seconds and metres; "
     "latitude and longitude have to be projected first."
@@ -52,6 +53,8 @@ def _read_version(file: Path, modified: int) -> dict[str, Waypoints]:
     if not ids:
         raise ValueError("it holds no position.")
     points = np.column_stack([column.numbers(signed=True) for column in columns]) * scales
+    if (late := np.flatnonzero(points[:, 0] > _LATEST_SECONDS)).size:
+        raise columns[0].fault(late[0], "cannot be in seconds. Write its unit, as in time (ms).")
     points[:, 0] -= points[:, 0].min()
     rows = defaultdict(list)
     for row, name in enumerate(ids):
