@@ -185,7 +185,7 @@ def random_transfer(seed: int) -> Transfer:
     return Transfer(round(between(5 * KB, 2 * MB)), link, messages=3)
 
 
-def untuned(folder: Path, seeds: range = range(10_000, 10_200)) -> Iterator[Result]:
+def untuned(folder: Path, seeds: range = range(20_000, 20_200)) -> Iterator[Result]:
     """Three messages on each of 200 random links. The time is over the floor plus a round trip."""
     found = []
     for seed in seeds:

@@ -21,6 +21,13 @@ def test_a_row_meets_its_target(row, seeds):
     assert result.met, result
 
 
+def test_overflow_that_jitter_hides_is_not_learned_as_the_links_loss():
+    link = {"rate": "3263kbit", "delay": "22ms", "jitter": "8ms", "loss": 0.1, "queue": "10ms"}
+    transfer = Transfer(220_000, link, messages=3)
+    sent = [simulate(transfer, seed)[-1].wire_bytes for seed in range(8)]
+    assert max(sent) < 2 * transfer.floor_bytes
+
+
 def test_messages_arrive_at_99_percent_loss():
     transfer = Transfer(10_000, {"rate": "50Mbit", "delay": "10ms", "loss": 0.99}, messages=2)
     first, second = simulate(transfer, seed=0)

@@ -51,6 +51,7 @@ class CongestionController:
         self._target = self._lag = self._longest_pause = 0.0
         self._step, self._step_since = 0.0, 0.0
         self._is_starting, self._has_queued, self._has_overflowed = True, False, False
+        self._loses_one_way = False  # Cuts have shown that it loses more than the way back.
         self._recent = SampleWindow()
         self._restarts: deque[tuple[float, float]] = deque(maxlen=p.MAX_RESTARTS)
         self._cut_at, self._goodput_before_cuts = -math.inf, 0.0
@@ -169,6 +170,8 @@ class CongestionController:
         sent = ack.sequence - last.sequence
         if arrived <= sent + self._window:  # Or else it has counted those before a restart too.
             self.losses.add(sent, max(arrived, 1), min(max(gaps, 0), sent), had_room)
+        if self.delays.jitter and not self._loses_one_way:
+            self.losses.doubt_beyond(self.feedback.counts)
         is_new = self.delays.slot_time == math.inf
         if is_new and self.feedback.share < 0.5 and self.losses.excess > p.PLAUSIBLE_DEVIATIONS:
             self.losses.adopt_recent()  # Most reports are lost too, so it was no outage.
@@ -277,6 +280,7 @@ class CongestionController:
         were_cuts_in_vain = goodput < p.VAIN_CUTS * self._goodput_before_cuts
         if not self.is_queued and (were_cuts_in_vain or (had_room and not delays.jitter)):
             losses.adopt_recent()
+            self._loses_one_way |= were_cuts_in_vain
             self.rate = max(self.rate, self._goodput_before_cuts / losses.share)
             self._has_overflowed, self._goodput_before_cuts = False, 0.0
             return

@@ -120,6 +120,16 @@ class LossEstimator:
         """How many to send, so that `arrivals` lie that far below the number expected."""
         return round(arrivals / self.share + deviations * self.deviation(arrivals))
 
+    def doubt_beyond(self, reverse: LossCounts) -> None:
+        """Far more loss than on the way back may be overflow that has crept into the usual loss."""
+        usual = self.usual
+        spread = max(self.share * (1 - self.share) * self.burstiness, p.MIN_LOSS_VARIANCE)
+        deviation = math.sqrt(spread * (1 / (usual.sent + 1) + 1 / reverse.sent))
+        if usual.loss - reverse.loss > p.ONE_WAY_DEVIATIONS * deviation:
+            usual.arrived = usual.sent * (1 - reverse.loss)
+            usual.gaps = usual.arrived * reverse.loss
+            self._update()
+
     def adopt_recent(self) -> None:
         """What passed for overflow is the path's own loss, which has risen."""
         usual, recent = self.usual, self.recent
@@ -147,7 +157,7 @@ class FeedbackEstimator:
         self.latest: Report | None = None
         self._heard_at = -math.inf
         self.longest_gap = 1.0  # From one report that came to the next. Old ones fade.
-        self._counts = LossCounts(p.REPORT_MEMORY, sent=1, arrived=1 - p.PRIOR_LOSS)
+        self.counts = LossCounts(p.REPORT_MEMORY, sent=1, arrived=1 - p.PRIOR_LOSS)
         self.share, self.repeats = 1 - p.PRIOR_LOSS, repeats_for(p.PRIOR_LOSS)
 
     def is_stale(self, report: Report, now: float) -> bool:
@@ -162,9 +172,9 @@ class FeedbackEstimator:
     def add(self, report: Report, now: float) -> None:
         written = ahead(report.serial, self.latest.serial if self.latest else 0)
         if 0 < written < p.MAX_REPORT_GAP:
-            self._counts.add(written, 1, 0)
+            self.counts.add(written, 1, 0)
             self.longest_gap = max(written, self.longest_gap * (1 - 1 / p.GAP_MEMORY))
-            self.share = self._counts.arrived / self._counts.sent
+            self.share = self.counts.arrived / self.counts.sent
             self.repeats = repeats_for(1 - self.share)
         self.latest, self._heard_at = report, now
 

@@ -54,6 +54,7 @@ MAX_MARGIN_BURSTINESS, MAX_DOUBT = 4, 3  # A wider margin costs too many bytes.
 MIN_LOSS_VARIANCE = 0.1  # The usual loss is uncertain even where none was seen.
 PLAUSIBLE_DEVIATIONS, QUEUED_DEVIATIONS = 2.5, 2  # Chance explains that much loss, or arrivals.
 OVERFLOW_DEVIATIONS = 3.2  # Tested at each report, so it must be sure.
+ONE_WAY_DEVIATIONS = 2  # Beyond the loss of the reports, where jitter may hide a queue.
 OVERFLOW_CUT = 0.9  # Of the rate that got through, so that the full queue shrinks.
 VAIN_CUTS, CUT_MEMORY = 0.6, 8  # A full link's goodput stays above this, for so many answer times.
 LOSS_DELAY = 0.005  # A packet this much later than expected is lost, not held up by a host.
