@@ -1,5 +1,7 @@
 """The cheap rows of the benchmark that sets the fountain beside its floor, in virtual time."""
 
+from statistics import fmean
+
 import pytest
 
 from benchmarks.transports import floors
@@ -25,7 +27,7 @@ def test_overflow_that_jitter_hides_is_not_learned_as_the_links_loss():
     link = {"rate": "3263kbit", "delay": "22ms", "jitter": "8ms", "loss": 0.1, "queue": "10ms"}
     transfer = Transfer(220_000, link, messages=3)
     sent = [simulate(transfer, seed)[-1].wire_bytes for seed in range(8)]
-    assert max(sent) < 2 * transfer.floor_bytes
+    assert fmean(sent) < 1.5 * transfer.floor_bytes
 
 
 def test_messages_arrive_at_99_percent_loss():

@@ -323,3 +323,20 @@ def test_each_recipients_block_is_encoded_once_however_many_there_are(monkeypatc
     monkeypatch.setattr(raptor, "_Repairs", lambda *block: encoded.append(1) or make(*block))
     download(VirtualNetwork("fountain", LINK | {"loss": 0.7}, 8), 1, 100_000, range(8))
     assert len(encoded) == 8
+
+
+def test_uploads_into_a_far_cell_start_from_their_last_share(network):
+    net = network("fountain", LINK | {"delay": "100ms"}, 16, {"rate": "50Mbit"})
+    for message in (1, 2):
+        download(net, message, 200, range(16))
+        for client in range(16):
+            net.send(client, message, bytes(MB), {SERVER: b""})
+        assert net.settle(60)
+    uplink = net.air.counters().uplink
+    assert uplink.overflowed < 0.02 * uplink.packets
+
+
+def test_a_first_broadcast_at_heavy_loss_leaves_no_client_behind(network):
+    net = network("broadcast", LINK | {"loss": 0.8}, 16)
+    seconds, _ = download(net, 1, MB, range(16))
+    assert max(seconds) < 4 * 8 * MB / 0.2 / 50e6

@@ -92,6 +92,7 @@ def test_numbers_that_would_wrap_are_refused():
 def test_messages_arrive_when_datagrams_are_read_together(transport):
     model = random.Random(0).randbytes(300_000)
     net = VirtualNetwork(transport, {"rate": "50Mbit", "delay": "5ms"}, 2, batched=True)
+    net.nodes[0].read_pause = 0.001  # `arq` asks for none.
     sizes, receive_all = [], net.nodes[0].receive_all
     net.nodes[0].receive_all = lambda many, *rest: (
         sizes.append(len(many)),

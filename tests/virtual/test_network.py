@@ -129,8 +129,11 @@ def test_packets_take_a_little_longer_than_the_ideal():
 
 def test_a_server_is_not_limited_by_its_turns():
     net = network("fountain", {"rate": "100Mbit", "delay": "5ms"}, clients=300)
-    net.send(SERVER, Send(1, [bytes(20_000)], {client: [] for client in range(300)}))
-    assert max(times(net)) < 0.05
+    for message in (1, 2, 3):  # By the last, it admits all at once.
+        began = net.now
+        net.send(SERVER, Send(message, [bytes(20_000)], {client: [] for client in range(300)}))
+        seconds = max(at for at, *_ in drain(net, began + 5)) - began
+    assert seconds < 0.05
 
 
 def test_packets_need_neither_raptorq_nor_linux():

@@ -34,11 +34,10 @@ class CautiousController(CongestionController):
             super().resume(now)
             return
         rivals = min(self._clients, p.CROWD if share is None else p.CAUTIOUS_CROWD)
-        self._safe_share, ack = p.FAIR_SHARE / rivals, self._ack
-        if self.is_timed and ack.came_at > self._resumed_at:
+        self._safe_share = p.FAIR_SHARE / rivals
+        if self.is_timed and self._last_seconds() > 0:
             # The last message may have ended alone, and this one starts with the others.
-            mean = (ack.slots - self._slots_at_resume) / (ack.came_at - self._resumed_at)
-            mean *= 1 if self._has_queued else 2
+            mean = self._last_mean_rate() * (1 if self._has_queued else 2)
             self.rate = min(self.rate, max(mean, self._safe_share / self.delays.slot_time))
         super().resume(now, p.FAIR_SHARE * (share or 0))
 

@@ -62,6 +62,11 @@ class CongestionController:
         """Since the message started."""
         return self.answered > self._slots_at_resume
 
+    @property
+    def knows_peer(self) -> bool:
+        """It has answered, be it on the other lane."""
+        return self.feedback.latest is not None or self.losses.usual.sent > 0
+
     def resume(self, now: float, share: float | None = None) -> None:
         """A message starts. Others may have come since, so the old rate holds for one answer.
 
@@ -70,14 +75,23 @@ class CongestionController:
         self.share, self.is_crowded = share or 0.0, share is not None
         if share and self.is_timed:
             self.rate = min(share, max(self.rate, 1 / self.delays.slot_time))
+        elif self._has_queued and self._last_seconds() > p.LONG_MESSAGE * self.answer_time:
+            # The last message may have ended alone in its cell, and this one starts with others.
+            self.rate = min(self.rate, p.TRUST * self._last_mean_rate())
         self.answered = self._slots_at_resume = self._log.slots
         self.heard_at = self._resumed_at = self._step_since = now
         self._is_starting, self.queue, self._lag = True, 0.0, 0.0
         if self.is_timed:
-            if self.is_queued:
+            if self.is_queued or self._has_queued:
                 self.is_queued, self._step = False, self._first_step()
             self._plan()
         self._restarts.append((now, self._log.slots))
+
+    def _last_seconds(self) -> float:
+        return self._ack.came_at - self._resumed_at
+
+    def _last_mean_rate(self) -> float:
+        return (self._ack.slots - self._slots_at_resume) / self._last_seconds()
 
     def restart(self, now: float) -> None:
         """The sender had nothing to send until now, and no rate sample may span an idle link."""
@@ -216,13 +230,15 @@ class CongestionController:
             self._meet_excess_loss(longest, sample.goodput, had_room, now)
         elif self.is_queued:
             self._has_queued = True
-            self._watch_level(rate_before, now)
+            self._watch_level(rate_before, sample.given, now)
         elif p.AT_LINK_RATE < self.rate * delays.slot_time < 1 / p.AT_LINK_RATE:
             self._step, self._step_since = self._first_step() / 2, now  # A packet's time says so.
         elif was_queued:
             self._step, self._step_since = self._first_step(), now
         elif ack.sent_at >= self._step_since:
             most = p.MAX_STEP if self._has_queued else p.MAX_FIRST_STEP
+            if self._has_queued and delays.jitter:  # A new queue shows a round trip later.
+                most = max(self._first_step(), p.MAX_JITTERY_STEP)
             self._step, self._step_since = min(max(2 * self._step, self._first_step()), most), now
         elif not self._has_overflowed:
             self._step = max(self._step, self._first_step())
@@ -292,13 +308,13 @@ class CongestionController:
         self._step = 0.0
         losses.forget_recent()
 
-    def _watch_level(self, rate_before: float, now: float) -> None:
+    def _watch_level(self, rate_before: float, given: float, now: float) -> None:
         """No queue stays level while its sender slows down. The path must have grown longer."""
         if abs(self.queue - self._level) > p.LEVEL_SPREAD + p.LEVEL_SHARE * self.queue:
             self._level_since, self._level, self._rate_before_level = now, self.queue, rate_before
         elif (
             now - self._level_since > p.LEVEL_ANSWERS * self.answer_time + self.queue
-            and self.rate < p.LEVEL_SLOWDOWN * self._rate_before_level
+            and given < p.LEVEL_SLOWDOWN * self._rate_before_level
         ):
             self.delays.detour += self.queue
             self.rate, self.queue, self._level = self._rate_before_level, 0.0, 0.0

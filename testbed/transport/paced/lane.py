@@ -11,6 +11,7 @@ from testbed.transport.base import NEVER
 from testbed.transport.paced import parameters as p
 from testbed.transport.paced import wire
 from testbed.transport.paced.controller import CongestionController
+from testbed.transport.paced.estimators import repeats_for
 from testbed.transport.paced.flows import Sender
 from testbed.transport.paced.samples import SendLog
 
@@ -221,19 +222,23 @@ class Lane:
         if self._probe_at(flow, cc, is_tail) <= now:
             self._leader, flow.probed_at, flow.probes = peer, now, flow.probes + 1
             sender = flow.sender
-            tries = min(flow.probes - (0 if cc.feedback.latest else p.FIRST_PROBES), p.PROBE_BUNCH)
+            tries = min(flow.probes - (0 if cc.knows_peer else p.FIRST_PROBES), p.PROBE_BUNCH)
             bunch = math.ceil(
                 max(tries, min(flow.probes, p.FIRST_BUNCH)) * cc.losses.burstiness**0.5
             )
             bunch = min(max(bunch, round(1 / cc.losses.share)), p.MAX_PROBE_BUNCH)
             repeats = 1
-            if flow.probes > 1 and cc.feedback.latest and not self._is_asking:
+            if flow.probes > 1 and cc.knows_peer and not self._is_asking:
                 repeats = max(cc.feedback.repeats, round(cc.feedback.longest_gap / 2))
+                if not cc.feedback.latest:
+                    repeats = repeats_for(1 - cc.losses.share)
                 repeats = min(repeats + p.EXTRA_REPEATS * (tries - 2), p.MAX_REPEATS)
             payload = sender.probe(peer, self._log.next) if is_tail else b""
-            if bunch > 1 and sender.is_urgent and not payload:
+            may_all_be_lost = not payload or (not cc.knows_peer and tries > 1)
+            if bunch > 1 and sender.is_urgent and may_all_be_lost:
                 wait = wire.interval_code(min(p.BUNCH_WAIT, cc.interval or math.inf))
-                datagrams = self._wrap(sender, [b""] * (bunch - 1), head_flags | wait, repeats, now)
+                copies = [payload] * (bunch - 1)
+                datagrams = self._wrap(sender, copies, head_flags | wait, repeats, now)
             datagrams += self._wrap(sender, [payload], head_flags | wire.AT_ONCE, repeats, now)
             self._counts["greetings"] += len(datagrams)
         self.wake_at = min(self.wake_at, self._probe_at(flow, cc, is_tail))
@@ -260,8 +265,8 @@ class Lane:
         if not flow.sender.is_urgent or not flow.probes:
             return flow.probed_at + wait
         silence = flow.probed_at - max(flow.sent_at, cc.heard_at)
-        longest = p.MAX_PROBE_GAP if cc.feedback.latest else p.MAX_FIRST_PROBE_GAP
-        gap = p.PROBE_BACKOFF * silence * (cc.losses.share if cc.feedback.latest else 1)
+        longest = p.MAX_PROBE_GAP if cc.knows_peer else p.MAX_FIRST_PROBE_GAP
+        gap = p.PROBE_BACKOFF * silence * (cc.losses.share if cc.knows_peer else 1)
         gap = max(min(gap + p.PROBE_SLACK, longest), answer_time / p.PROBES_AN_ANSWER)
         return flow.probed_at + gap
 

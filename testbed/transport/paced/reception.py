@@ -9,7 +9,6 @@ from testbed.transport.paced import wire
 from testbed.transport.paced.wire import WRAP, Report, ahead
 
 _NO_QUEUE_IS_LONGER = 60_000_000  # The peer's clock must have jumped.
-_RESTART_AFTER = 0.25  # Seconds after which a lower sequence number means a restarted sender.
 
 
 class JitterEstimator:
@@ -101,7 +100,9 @@ class ReceptionStats:
             if not step:
                 continue
             count += 1
-            if step < 2**31 or now - self._newest_at > _RESTART_AFTER:
+            # Stamps go on rising when a restarted sender counts from 0 again.
+            later = (stamp - self._newest_stamp) & WRAP or step
+            if later < 2**31 or now - self._newest_at > p.STAMP_LIFETIME:
                 newest, gaps = sequence, gaps + (step > 1)
                 if now != self._newest_at or stamp != self._newest_stamp:
                     self._newest_at, self._newest_stamp = now, stamp
