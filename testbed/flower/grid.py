@@ -90,7 +90,7 @@ class LinkGrid(Grid):
                 replies.append(no_such_message(message_id))
             elif request.reply:
                 replies.append(request.reply)
-                del self._pushed[message_id]
+                self._hand_over([self._pushed.pop(message_id)])
         return replies
 
     def send_and_receive(
@@ -105,12 +105,17 @@ class LinkGrid(Grid):
         """The settled request of each message, in their order."""
         requests = self._send(messages, timeout)
         self._exchanges.wait(requests)
+        self._hand_over(requests)
         if self._weighting:
             _reweigh(self._weighting, messages, requests)
         if self.over_the_air:
             replies = {each.client: each.reply for each in requests if each.kind == "train"}
             self.over_the_air.combine({c: r for c, r in replies.items() if r and is_update(r)})
         return requests
+
+    def _hand_over(self, requests: list[Request]) -> None:
+        if any(r.kind == "train" and r.reply and r.reply.has_content() for r in requests):
+            self._rounds.saw_updates()
 
     def _addressed(self, messages: Iterable[Message]) -> list[Message]:
         """Flower's simulation, too, gives a message for an unknown node no id and no reply."""

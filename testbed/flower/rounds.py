@@ -192,7 +192,6 @@ class Rounds:
         current.replies[kind].append((client, metrics))
         if kind == "train":
             current.delivered += 1
-            self.model_is_current = self.announced
             if round != self.number:
                 self.driver.report(StaleUpdate(client, round, self.number - round))
 
@@ -232,6 +231,10 @@ class Rounds:
         if model:
             self.model = model.copy()  # An app empties a record to save memory.
             self.model_is_current = True
+
+    def saw_updates(self) -> None:
+        """The app has taken them. Without a strategy, nothing tells what it made of them."""
+        self.model_is_current = self.announced
 
     def notice(self, topic: str, text: str) -> None:
         """Tells the user, the first time that the topic comes up."""
