@@ -41,7 +41,7 @@ FAULTS = [{}, {"restart": 2}, {"crash": 2, "restart": 3}, {"join": 2}]
 SAMPLINGS = [{"fraction-train": 0.5}, {"fraction-train": 1.0}]
 GROUPS = [{"frail": {"clients": [1], "faults": faults}} for faults in FAULTS]
 DRAWN = {"codec": CODECS, "noise": NOISES, "link": LINKS, "config": SAMPLINGS, "groups": GROUPS}
-RUNS = 20  # The fewest that run every value.
+RUNS = 19  # The fewest that run every value.
 
 
 def resolve(settings):
@@ -61,6 +61,8 @@ def draw(number):
             "transport": TRANSPORTS[number % len(TRANSPORTS)],
             **{key: choose(values) for key, values in DRAWN.items()},
         }
+        if not any(": codec:" in text for text in refusals):  # So that few runs cover them all.
+            settings["codec"] = CODECS[number % len(CODECS)]
         try:
             resolve(settings)
             return settings, refusals

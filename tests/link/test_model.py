@@ -278,24 +278,24 @@ def test_each_link_of_a_tree_carries_packets_with_its_own_settings():
 
 
 @pytest.mark.parametrize("uplink", [True, False])
-def test_each_parent_has_its_own_cell(uplink):
+def test_each_parent_has_its_own_cell_and_a_backhaul_is_in_none(uplink):
     air = tree([{"rate": "1000Gbit"}] * 4, {SERVER: {"rate": "12Mbit"}, EDGE: {"rate": "1.2Mbit"}})
     for node, parent in enumerate(TREE.parents):
         air.send(0.0, *(node, parent)[:: 1 if uplink else -1], node, 1500)
     times = {a.packet: a.at for a in air.receive(END)}
-    assert times == pytest.approx({0: 0.001, EDGE: 0.002, 1: 0.01, 2: 0.02}, abs=1e-6)
+    assert times == pytest.approx({0: 0.001, EDGE: 0, 1: 0.01, 2: 0.02}, abs=1e-6)
 
 
-def test_a_broadcast_reaches_the_senders_children_and_uses_its_cell_once():
+def test_a_broadcast_reaches_the_senders_clients_and_uses_its_cell_once():
     air = tree([{"rate": "1000Gbit"}] * 4, {SERVER: {"rate": "12Mbit"}, EDGE: {"rate": "1.2Mbit"}})
     for parent in (SERVER, EDGE):
         air.send(0.0, parent, EVERYONE, None, 1500)
     times = {(a.source, a.destination): a.at for a in air.receive(END)}
-    expected = {(SERVER, 0): 0.001, (SERVER, EDGE): 0.001, (EDGE, 1): 0.01, (EDGE, 2): 0.01}
+    expected = {(SERVER, 0): 0.001, (EDGE, 1): 0.01, (EDGE, 2): 0.01}
     assert times == pytest.approx(expected, abs=1e-6)
     counters = air.counters()
     assert (counters.downlink.packets, counters.downlink.air_bytes) == (2, 3000)
-    assert [counts.wire_bytes for counts in counters.client_downlinks] == [1500] * 4
+    assert [counts.wire_bytes for counts in counters.client_downlinks] == [1500] * 3 + [0]
 
 
 def test_a_link_loses_the_same_packets_in_any_topology():
