@@ -10,3 +10,9 @@ link: {delay: 10ms}
 groups:
   cars: {share: 25%, radio: {speed: 50km/h, penetration_loss: 9dB}}
   indoors: {clients: [0], radio: {distance: 380m, los: false, penetration_loss: 15dB}}
+energy: {compute: 2W}
+target: {metric: server.accuracy, value: 70%}
+sweep:
+  vary:
+    radio.power: [3dBm, 13dBm, 23dBm]
+  repeats: 3

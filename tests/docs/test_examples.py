@@ -34,6 +34,7 @@ UCC_LOG = "B_2019.12.16_11.49.59.csv"
 # Examples that need a server or take minutes: a pattern, the file that runs them, and its words.
 RUN_ELSEWHERE = {
     r"make up\b": ("tests/docker/test_up.py", 'make("up"'),
+    r"make install$": ("Makefile", "up: install"),
     r"make test\b": (".ci/run", "make test"),
     r"make reproduce-fountain": ("tests/docs/test_reproductions.py", 'reproduce("fountain")'),
     r"make reproduce-noise": ("tests/docs/test_reproductions.py", 'reproduce("noise")'),
@@ -112,6 +113,8 @@ def run_command(line):
     words = shlex.split(line, comments=True)
     if is_run_elsewhere(line):
         check_words(*words)
+    elif words[:1] == ["source"]:
+        assert words[1:] == [".venv/bin/activate"]
     elif words:
         assert words[0] == "testbed", f"No test runs: {line}"
         with contextlib.ExitStack() as stack:
@@ -147,5 +150,7 @@ def test_a_bundled_scenario_runs(name, desk):
 def test_no_bundled_scenario_is_left_out():
     commands = [text for page in PAGES for language, text in blocks(page) if language == "sh"]
     studies = (ROOT / "reproductions/noise/learning.py").read_text()
-    named = re.findall(r'(?:testbed run |Study\(")([\w-]+)', "".join([*commands, studies]))
+    named = re.findall(
+        r'(?:testbed (?:run|sweep) |Study\(")([\w-]+)', "".join([*commands, studies])
+    )
     assert set(bundled_names()) - set(named) == set(SCENARIOS_IN_NO_COMMAND)
