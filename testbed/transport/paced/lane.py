@@ -234,8 +234,11 @@ class Lane:
                     repeats = repeats_for(1 - cc.losses.share)
                 repeats = min(repeats + p.EXTRA_REPEATS * (tries - 2), p.MAX_REPEATS)
             payload = sender.probe(peer, self._log.next) if is_tail else b""
-            may_all_be_lost = not payload or (not cc.knows_peer and tries > 1)
-            if bunch > 1 and sender.is_urgent and may_all_be_lost:
+            if not sender.is_urgent:  # Waiting by choice must not lengthen later gaps.
+                flow.sent_at, bunch = now, 1
+            elif payload and (cc.knows_peer or tries < 2):
+                bunch = min(bunch, int(1 / cc.losses.share))
+            if bunch > 1:
                 wait = wire.interval_code(min(p.BUNCH_WAIT, cc.interval or math.inf))
                 copies = [payload] * (bunch - 1)
                 datagrams = self._wrap(sender, copies, head_flags | wait, repeats, now)
