@@ -236,7 +236,7 @@ class Lane:
             payload = sender.probe(peer, self._log.next) if is_tail else b""
             if not sender.is_urgent:  # Waiting by choice must not lengthen later gaps.
                 flow.sent_at, bunch = now, 1
-            elif payload and (cc.knows_peer or tries < 2):
+            elif payload and tries < (p.PROBE_BUNCH if cc.knows_peer else 2):
                 bunch = min(bunch, int(1 / cc.losses.share))
             if bunch > 1:
                 wait = wire.interval_code(min(p.BUNCH_WAIT, cc.interval or math.inf))
