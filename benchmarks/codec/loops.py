@@ -66,9 +66,7 @@ def compare(loop: Loop, folder: Path) -> Iterator[Result]:
 
     rival = min(list(needs)[1:], key=needs.__getitem__)
     ratio = needs["nnc"] / needs[rival] if math.isfinite(needs[rival]) else math.nan
-    _, error = jackknife(
-        lambda r: share_to_reach("nnc", LEVEL, r) / share_to_reach(rival, LEVEL, r), runs
-    )
+    _, error = jackknife(lambda r: _share_near("nnc", r) / _share_near(rival, r), runs)
     (folder / "ratio").write_text(repr(float(ratio)))
     label = f"{loop.name}: nnc over the best rival, {rival}; {loop.seeds} seeds"
     yield Result(label, _written(ratio, error), "< 0.8", ratio < 0.8)
@@ -101,9 +99,10 @@ def _needed(name: str, rungs: pd.DataFrame) -> tuple[float, str]:
     table = summarise(rungs)
     if (table["change"] < LEVEL).all():
         return math.inf, f"not at {100 * table['share'].max():.2f}"
-    share, error = jackknife(partial(share_to_reach, name, LEVEL), rungs)
+    share = share_to_reach(name, LEVEL, rungs)
     if math.isnan(share):
         return table["share"].min(), f"{100 * table['share'].min():.2f}, its least"
+    _, error = jackknife(partial(_share_near, name), rungs)
     return share, _written(100 * share, 100 * error)
 
 
@@ -164,6 +163,14 @@ def share_to_reach(codec: str, level: float, runs: pd.DataFrame) -> float:
         return math.nan
     around = ladder.iloc[first - 1 : first + 1]
     return math.exp(np.interp(level, around["change"], np.log(around["share"])))
+
+
+def _share_near(codec: str, runs: pd.DataFrame) -> float:
+    """Without one seed the level may lie just beyond the last two rungs, so their line goes on."""
+    last = summarise(runs[runs["case"].str.split().str[0] == codec]).tail(2)
+    if len(last) < 2:
+        return math.nan
+    return math.exp(np.polyval(np.polyfit(last["change"], np.log(last["share"]), 1), LEVEL))
 
 
 def jackknife(figure: Callable[[pd.DataFrame], float], runs: pd.DataFrame) -> tuple[float, float]:

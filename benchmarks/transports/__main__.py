@@ -7,6 +7,8 @@ Bytes and time are multiples of the floor.
 
 from benchmarks.command import run_parts
 from benchmarks.transports import floors, parts
+from benchmarks.transports.changing import changing
+from benchmarks.transports.sharing import sharing
 
 PARTS = [
     floors.first,
@@ -26,6 +28,8 @@ PARTS = [
     parts.fastest,
     parts.rivals,
     parts.baselines,
+    changing,
+    sharing,
 ]
 
 if __name__ == "__main__":
