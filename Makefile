@@ -1,16 +1,17 @@
 SCENARIO ?= quickstart
 PYTHON ?= python3
 VENV ?= .venv
-BENCHMARKS ?= transports links codec deployment interfaces clock control edges
+BENCHMARKS ?= transports links virtual radio codec deployment interfaces clock control edges
 # Another build of torch: make up TORCH=torch, or TORCH="torch --index-url ..."
 TORCH ?=
 
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 # torch's one build for macOS has no suffix.
 CPU_TORCH := $(shell grep '^torch==' constraints.txt)$(if $(filter Darwin,$(shell uname -s)),,+cpu)
 
-.PHONY: up down test lint docs bench peers torch install install-dev always
+.PHONY: up down test test-long lint docs bench peers torch install install-dev always
 .PHONY: reproduce-fountain reproduce-nncodec reproduce-noise
 
 up: install
@@ -20,7 +21,10 @@ down: install
 	$(BIN)/testbed down
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(PYTEST) -m "not long"
+
+test-long: install-dev
+	$(PYTEST) -m long
 
 lint: install-dev
 	$(BIN)/ruff check .

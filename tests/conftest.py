@@ -21,6 +21,15 @@ _USE_THE_DOCKER_ENGINE = (
     "tests/dashboards/",
     "tests/experiment/test_combinations",
 )
+# Whole studies, clusters and virtual machines, which `make test-long` runs.
+_LONG = (
+    *_USE_THE_DOCKER_ENGINE,
+    "tests/docs/test_examples",
+    "tests/docs/test_reproductions",
+    "tests/netem/",
+    "tests/sweep/test_ray",
+    "tests/virtual/test_combinations",
+)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -30,3 +39,5 @@ def pytest_collection_modifyitems(items):
         file = item.nodeid.partition("::")[0]
         group = "engine" if file.startswith(_USE_THE_DOCKER_ENGINE) else file
         item.add_marker(pytest.mark.xdist_group(group))
+        if file.startswith(_LONG):
+            item.add_marker(pytest.mark.long)
