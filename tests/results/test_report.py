@@ -78,6 +78,24 @@ def test_a_target_that_is_not_reached_is_a_lower_bound(sweep):
     assert (missed.y, missed.cut_short) == (pytest.approx(0.84), True)
 
 
+def test_a_cost_to_a_target_that_runs_missed_is_printed_as_a_bound_and_not_ranked(tmp_path):
+    def rounds_of(cell):  # Round 2 reaches the target.
+        some = [2.0] * (1, 1, 2)[cell.scenario.seed]
+        return {1: [1.0], 2: some, 3: [5.0] * 2}[cell.scenario.clients]
+
+    record_sweep(tmp_path, {"clients": [1, 2, 3]}, repeats=3, rounds_of=rounds_of)
+    page = page_of(tmp_path, Target(value=0.75))
+    times = [row[4] for row in table_of(page, "All cells")]
+    assert times == ["not reached", "> 2.67 s (1 of 3 reached)", "10 s"]
+    assert page.findings[:2] == [
+        "Time to target is 10 s with clients 3.",
+        "Not all runs reached the target, so these are unranked:"
+        " 0 of 3 did with clients 1; 1 of 3 did with clients 2.",
+    ]
+    bound = points_of(page, "time-to-target")["fountain"][1]
+    assert bound.cut_short and math.isnan(bound.low) and math.isnan(bound.high)
+
+
 def test_the_top_has_the_changed_settings_and_the_last_table_all(sweep, tmp_path):
     page = page_of(sweep)
     assert page.settings.keys() == {"app", "rounds", "seed", "link", "transport"}

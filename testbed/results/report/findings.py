@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from testbed.results import wording
 from testbed.results.report import labels
 from testbed.results.report.grid import Grid, Panel
-from testbed.results.report.measures import ROUND_TIME, Cell, Measure, timed_out_rounds
+from testbed.results.report.measures import ROUND_TIME, Cell, Measure, reached, timed_out_rounds
 from testbed.scenario.direction import Direction
 
 
@@ -24,6 +24,8 @@ def findings(
         cells = {grid.x_labels.get(x, label): cell for x, cell in line.items()}
         where = _where(panel, None)
     yield _sentence(where, _ranking(cells, cost, lower_wins=True))
+    if cost.until_target and (misses := _misses(cells, cost)):
+        yield _sentence(where, f"not all runs reached the target, so these are unranked: {misses}")
     if timeouts := _timeouts(cells):
         yield _sentence(where, timeouts)
     if metric:
@@ -56,6 +58,13 @@ def _ranking(cells: Mapping[str, Cell], measure: Measure, lower_wins: bool) -> s
     if whole[best].low <= whole[worst].high and whole[worst].low <= whole[best].high:
         return f"{text}, but their 95% intervals overlap"
     return text
+
+
+def _misses(cells: Mapping[str, Cell], cost: Measure) -> str:
+    means = {label: cost.mean(0, cell) for label, cell in cells.items()}
+    return _listed(
+        [f"{reached(mean)} did with {label}" for label, mean in means.items() if mean.cut_short]
+    )
 
 
 def _timeouts(cells: Mapping[str, Cell]) -> str:

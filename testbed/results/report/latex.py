@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from testbed.results.files import replace_file
+from testbed.results.report.measures import NOT_REACHED
 from testbed.results.report.page import Page, Table
 
 _ESCAPES = str.maketrans(
@@ -24,7 +25,7 @@ _ESCAPES = str.maketrans(
         "…": r"\dots{}",
     }
 )
-_NUMBER = re.compile(r"-?\d")
+_NUMBER = re.compile(rf"(> )?-?\d|{NOT_REACHED}")
 
 
 def write_tables(page: Page, folder: Path) -> None:

@@ -18,6 +18,8 @@ _REPLY_COUNTS = [
     for part in ("expected", "delivered")
 ]
 
+NOT_REACHED = "not reached"
+
 Cell = Sequence[StoredRun]
 """The repeats of one combination of values."""
 
@@ -40,6 +42,8 @@ class Measure:
         "A hollow point includes rounds that the time-out cut short, so the true cost is higher."
     )
     floor_column: str | None = None
+    until_target: bool = False
+    """Then a run that was cut short never reached the target, and the mean is a lower bound."""
 
     def mean(self, x: float, cell: Cell) -> Point:
         cut_short = sum(map(self.cut_short, cell))
@@ -56,6 +60,8 @@ class Measure:
                 for name in _REPLY_COUNTS
             },
         )
+        if self.until_target and cut_short:  # Nothing limits the true cost from above.
+            return replace(point, low=math.nan, high=math.nan)
         return point.as_share() if self.axis.percent else point
 
     def floor(self, cell: Cell) -> float:
@@ -66,10 +72,20 @@ class Measure:
     def text(self, point: Point) -> str:
         if math.isnan(point.y):
             return "unknown"
+        if self.until_target and point.cut_short:
+            if point.notes["runs_cut_short"] == point.notes["runs"]:
+                return NOT_REACHED
+            return f"> {self.show(point.y)} ({reached(point)} reached)"
         if self.axis.percent and point.low < point.high and (point.low == 0 or point.high == 1):
             return f"{self.show(point.y)} ({self.show(point.low)} to {self.show(point.high)})"
         spread = f" ± {self.show(point.high - point.y)}" if point.high > point.y else ""
         return f"{self.show(point.y)}{spread}"
+
+
+def reached(point: Point) -> str:
+    """How many runs behind a cost to the target got there, such as '1 of 3'."""
+    runs = point.notes["runs"]
+    return f"{runs - point.notes['runs_cut_short']:,} of {runs:,}"
 
 
 def _a_round(column: str) -> Callable[[StoredRun], float]:
@@ -192,12 +208,19 @@ def to_target(target: Target, with_energy: bool) -> list[Measure]:
         label = "Energy to target (J)"
         costs.append(("energy-to-target", "Energy to target", label, joules, wording.energy))
     caption = f"Until the first round with {captions.goal(target)}."
-    hollow = (
-        "not reached",
-        "A hollow point includes runs that never got there, counted to their end, so the true"
-        " cost is higher.",
-    )
     return [
-        Measure(name, title, Axis(label, from_zero=True), caption, of, show, missed, *hollow)
-        for name, title, label, of, show in costs
+        Measure(
+            name,
+            title,
+            Axis(label, from_zero=True),
+            caption,
+            of_run,
+            show,
+            missed,
+            "lower bound: a run missed the target",
+            "A hollow point is a lower bound: it includes runs that never got there, counted to"
+            " their end.",
+            until_target=True,
+        )
+        for name, title, label, of_run, show in costs
     ]

@@ -27,6 +27,10 @@ from testbed.scenario.study import Target
 
 _MAX_PANELS = 6
 _SAME_FLOOR = 0.03
+_MARKS = {
+    ">": "> A lower bound: runs that did not reach the target count to their end.",
+    "*": "* Includes rounds that the time-out cut short, or a mean over only some clients.",
+}
 
 
 def compose(title: str, runs: Sequence[StoredRun], target: Target | None) -> Page:
@@ -219,16 +223,19 @@ def _table(grid: Grid, shown: Sequence[Measure]) -> Table:
                         f"{counts['rounds_timed_out']:,} of {counts['rounds']:,}",
                         f"{counts['updates_delivered']:,} of {counts['updates_expected']:,}"
                         + (f", {unfinished:,} unfinished" if unfinished else ""),
-                        *(
-                            measure.text(mean) + (" *" if mean.cut_short else "")
-                            for measure, mean in zip(shown, means, strict=True)
-                        ),
+                        *map(_entry, shown, means),
                     ]
                 )
     titles = [measure.title for measure in shown]
+    entries = [str(entry) for row in rows for entry in row[-len(shown) :]]
+    notes = [note for mark, note in _MARKS.items() if any(mark in entry for entry in entries)]
     return Table(
         ["Cell", "Runs", "Rounds timed out", "Updates delivered", *titles],
         rows,
-        "Means ± half the 95% interval. * Includes time-outs, runs that did not reach the target,"
-        " or a mean over only some clients.",
+        " ".join(["Means ± half the 95% interval.", *notes]),
     )
+
+
+def _entry(measure: Measure, mean: Point) -> str:
+    starred = mean.cut_short and not measure.until_target  # That one says so in words.
+    return measure.text(mean) + (" *" if starred else "")
