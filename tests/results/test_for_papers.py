@@ -65,10 +65,25 @@ def test_tables_for_latex_keep_a_users_text_as_text(tmp_path):
     record_sweep(tmp_path, {}, {r"[1%] \input{x} & $a_b^c #~": {}, "plain": {"clients": 3}}, 2)
     build_report([tmp_path], latex=True)
     lines = (tmp_path / "tables/all-cells.tex").read_text().splitlines()
-    assert lines[1:3] == [r"\begin{tabular}{lrrrrrrrr}", r"\toprule"]
-    assert lines[5].startswith(
+    assert lines[:2] == [r"\begin{tabular}{lrrrrrrrr}", r"\toprule"]
+    assert lines[4].startswith(
         r"{[}1\%{]} \textbackslash{}input\{x\} \& \$a\_b\textasciicircum{}c"
         r" \#\textasciitilde{} & 2 &"
     )
-    assert r"$\pm$" in lines[5] and lines[-2:] == [r"\bottomrule", r"\end{tabular}"]
+    assert r"$\pm$" in lines[4] and lines[-1] == r"\end{tabular}"
     assert (tmp_path / "tables/settings.tex").is_file()
+
+
+def test_a_table_for_latex_prints_what_its_marks_mean(tmp_path):
+    def rounds_of(cell):
+        return [None, 1.0][: 1 + cell.scenario.seed]
+
+    record_sweep(tmp_path, {"transport": ["udp"]}, repeats=2, rounds_of=rounds_of)
+    build_report([tmp_path], "75%", latex=True)
+    lines = (tmp_path / "tables/all-cells.tex").read_text().splitlines()
+    assert lines[0] == r"\begin{tabular}{lrrrrrrrrrr}"
+    assert r"& \textgreater{} 5.5 s (1 of 2 reached) &" in lines[4] and "{*}" in lines[4]
+    note = r"\multicolumn{11}{l}{\footnotesize "
+    assert lines[5:7] == [r"\bottomrule", note + r"Means $\pm$ half the 95\% interval.} \\"]
+    assert lines[-3].startswith(note + r"\textgreater{} A lower bound")
+    assert lines[-2].startswith(note + "{*} Includes rounds that the time-out cut short")

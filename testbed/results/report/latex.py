@@ -1,6 +1,7 @@
 """A report's tables for LaTeX, with the rules of the booktabs package."""
 
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -26,6 +27,7 @@ _ESCAPES = str.maketrans(
     }
 )
 _NUMBER = re.compile(rf"(> )?-?\d|{NOT_REACHED}")
+_NOTE_WIDTH = 90
 
 
 def write_tables(page: Page, folder: Path) -> None:
@@ -46,21 +48,31 @@ def _tabular(table: Table) -> str:
         for column in range(len(table.columns))
     )
     lines = [
-        *([f"% {_one_line(table.caption)}"] if table.caption else []),
         f"\\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
         _row(table.columns),
         r"\midrule",
         *map(_row, table.rows),
         r"\bottomrule",
+        *_notes(table),
         r"\end{tabular}",
     ]
     return "\n".join(lines) + "\n"
 
 
+def _notes(table: Table) -> list[str]:
+    """The caption, in rows of the tabular, so that it needs no package and scales with it."""
+    return [
+        rf"\multicolumn{{{len(table.columns)}}}{{l}}{{\footnotesize {_escaped(line)}}} \\"
+        for sentence in re.split(r"(?<=\.) ", table.caption)
+        for line in textwrap.wrap(sentence, _NOTE_WIDTH)
+    ]
+
+
 def _row(cells: Iterable[object]) -> str:
-    return " & ".join(_one_line(str(cell)).translate(_ESCAPES) for cell in cells) + r" \\"
+    return " & ".join(_escaped(str(cell)) for cell in cells) + r" \\"
 
 
-def _one_line(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
+def _escaped(text: str) -> str:
+    one_line = "".join(character if character.isprintable() else " " for character in text)
+    return one_line.translate(_ESCAPES)
