@@ -8,7 +8,7 @@ from flwr.clientapp import ClientApp
 
 from testbed.apps.common.errors import AppInputError
 from testbed.core.errors import InputError
-from testbed.core.events.learning import AppOrder, ClientBusy, ClientWorked
+from testbed.core.events.learning import OVERDUE, AppOrder, ClientBusy, ClientWorked
 from testbed.core.text import escaped
 from testbed.flower.driver import ClientDriver, Overdue
 from testbed.flower.messages import Envelope, kind_of
@@ -16,7 +16,6 @@ from testbed.flower.metrics import metrics_of
 from testbed.flower.private import ErrorCode, handled_types
 from testbed.flower.seeding import Seeder
 
-OVERDUE = "still computing at the deadline"
 _PARTS = {"train": "training", "evaluate": "evaluation", "query": "queries"}
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from testbed.core.events.learning import (
+    OVERDUE,
     ClientWorked,
     MessageSent,
     ReplyMissed,
@@ -71,7 +72,13 @@ class _ClientRound:
         # A client that was asked and never reported may have computed for any length of time.
         unknown = self.asked and not self.work
         causes = dict.fromkeys(f"{miss.kind}: {miss.cause}" for miss in self.missed)
+        # A client that goes offline stops its work as at a deadline, though none has passed.
+        gone_early = {miss.kind for miss in self.missed} - {
+            miss.kind for miss in self.missed if miss.timed_out
+        }
         for work in self.work:
+            if work.error == OVERDUE and work.kind in gone_early:
+                continue
             if work.error and not any(work.error in cause for cause in causes):
                 causes[work.error] = None
         return {

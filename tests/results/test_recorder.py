@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from testbed.core.events.learning import (
+    OVERDUE,
     ClientWorked,
     ReplyMissed,
     RoundEnded,
@@ -241,3 +242,19 @@ def test_the_terminal_gets_causes_tracebacks_and_the_warning_first(tmp_path, cap
     assert "No train reply from clients 0-1: [bold] broke" in out
     assert out.split("\n\n")[1].startswith("Warning")
     assert out.endswith(f"Results: {tmp_path}\n")
+
+
+@pytest.mark.parametrize(
+    ("cause", "timed_out", "written"),
+    [
+        ("it went offline", False, "train: it went offline"),
+        ("it crashed", False, "train: it crashed"),
+        ("no reply within 5s", True, f"train: no reply within 5s; {OVERDUE}"),
+    ],
+)
+def test_the_deadline_is_a_cause_only_where_it_passed(tmp_path, cause, timed_out, written):
+    *events, ended = run_events(2, [1.0])
+    stopped = ClientWorked(0, 1, "train", CLOCK, 0.25, 0, {}, OVERDUE)
+    missed = ReplyMissed(0, 1, "train", cause, timed_out=timed_out)
+    run = recorded(tmp_path, [*events, stopped, missed, ended])
+    assert run.rows("clients")[0]["cause"] == written

@@ -124,6 +124,9 @@ class ClientBusy(Event, frozen=True):
     deadline: float
 
 
+OVERDUE = "still computing at the deadline"
+
+
 class ClientWorked(Event, frozen=True):
     """A ClientApp has handled one message."""
 

@@ -18,7 +18,7 @@ from msgspec.structs import replace as with_fields
 from testbed.core.delivery import Delivery, Send
 from testbed.core.errors import RunError
 from testbed.core.events import Event
-from testbed.core.events.learning import ClientWorked, MessageDecoded, MessageSent, Notice
+from testbed.core.events.learning import OVERDUE, ClientWorked, MessageDecoded, MessageSent, Notice
 from testbed.core.events.transport import SendEnded
 from testbed.core.nodes import DIRECTIONS
 from testbed.driver.virtual.analog import AnalogUplink
@@ -27,7 +27,6 @@ from testbed.driver.virtual.pool import WorkerDied, WorkerPool
 from testbed.driver.virtual.simulation import Simulation
 from testbed.driver.virtual.state_store import StateStore, Stored
 from testbed.flower.metrics import WEIGHT
-from testbed.flower.worker import OVERDUE
 from testbed.scenario import Scenario
 from testbed.scenario.compute import Compute
 

@@ -12,14 +12,14 @@ from flwr.app import Context, Error, Message, RecordDict
 
 from testbed.core.channel import Channel
 from testbed.core.errors import InputError
-from testbed.core.events.learning import AppOrder
+from testbed.core.events.learning import OVERDUE, AppOrder
 from testbed.core.events.run import Failed
 from testbed.driver.real.app import AppDriver
 from testbed.driver.real.stock import plumbing
 from testbed.driver.real.stock.tags import Tag
 from testbed.flower.messages import context_of, request_from
 from testbed.flower.private import ErrorCode, LoadClientAppError, load_app, replace, run_clientapp
-from testbed.flower.worker import OVERDUE, Worker
+from testbed.flower.worker import Worker
 
 
 class Brief(msgspec.Struct, frozen=True):
