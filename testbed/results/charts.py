@@ -39,11 +39,12 @@ class Point:
     shade: float = math.nan
     """What a dot's colour stands for."""
 
-    def as_share(self) -> "Point":
-        """Student's interval does not know that a share lies between 0 and 1."""
-        if not 0 <= self.y <= 1 or math.isnan(self.low):
+    def clipped(self, axis: Axis) -> "Point":
+        """Student's interval does not know that no cost is below 0, and no share above 1."""
+        most = 1.0 if axis.percent else math.inf
+        if not (axis.percent or axis.from_zero) or not 0 <= self.y <= most or math.isnan(self.low):
             return self
-        return replace(self, low=max(self.low, 0), high=min(self.high, 1))
+        return replace(self, low=max(self.low, 0.0), high=min(self.high, most))
 
 
 @dataclass(frozen=True)

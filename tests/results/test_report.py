@@ -122,6 +122,18 @@ def test_a_shares_interval_stays_between_none_and_all(tmp_path):
     assert "83.2% (11.8% to 100.0%)" in page.findings[1]
 
 
+def test_a_costs_interval_stays_above_zero(tmp_path):
+    record_sweep(
+        tmp_path, {"transport": ["udp"]}, repeats=3, rounds_of=lambda c: [c.scenario.seed + 1.0]
+    )
+    page = page_of(tmp_path, Target(value=0.5))
+    for name in ("round-time", "time-to-target"):
+        (point,) = points_of(page, name)["udp"]
+        assert (point.low, point.y, point.high) == (0, 2, pytest.approx(4.484138))
+    assert page.findings[0] == "Time to target is 2 s (0 s to 4.48 s) with udp."
+    assert charts.mean_point(0, [1, 2, 3]).clipped(charts.Axis("Reward")).low < 0
+
+
 @pytest.mark.parametrize(("cases", "lines"), [(9, [9]), (13, [6, 7])])
 def test_no_case_is_left_alone_in_a_figure(tmp_path, cases, lines):
     record_sweep(tmp_path, {}, {f"case {n}": {"clients": n + 1} for n in range(cases)})

@@ -56,8 +56,7 @@ def learning_curves(
         ]
         x = Axis(label, log=log, whole=name == "rounds")
         y = captions.metric_axis(metric, [point.y for each in series for point in each.points])
-        if y.percent:
-            series = [replace(s, points=[point.as_share() for point in s.points]) for s in series]
+        series = [replace(s, points=[point.clipped(y) for point in s.points]) for s in series]
         stem = f"metric-by-{name.replace(' ', '-')}{suffix}"
         chart = Chart(stem, x, y, series, "not all clients replied")
         yield Figure(f"{y.label} against {name}", chart, _caption(runs, metric, len(cells)))

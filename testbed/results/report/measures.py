@@ -62,7 +62,7 @@ class Measure:
         )
         if self.until_target and cut_short:  # Nothing limits the true cost from above.
             return replace(point, low=math.nan, high=math.nan)
-        return point.as_share() if self.axis.percent else point
+        return point.clipped(self.axis)
 
     def floor(self, cell: Cell) -> float:
         floors = [row[self.floor_column or ""] for run in cell for row in run.rounds]
@@ -76,7 +76,8 @@ class Measure:
             if point.notes["runs_cut_short"] == point.notes["runs"]:
                 return NOT_REACHED
             return f"> {self.show(point.y)} ({reached(point)} reached)"
-        if self.axis.percent and point.low < point.high and (point.low == 0 or point.high == 1):
+        clipped = point.low == 0 or (self.axis.percent and point.high == 1)
+        if clipped and point.low < point.high:
             return f"{self.show(point.y)} ({self.show(point.low)} to {self.show(point.high)})"
         spread = f" ± {self.show(point.high - point.y)}" if point.high > point.y else ""
         return f"{self.show(point.y)}{spread}"

@@ -28,6 +28,7 @@ from testbed.scenario.study import Target
 _MAX_PANELS = 6
 _SAME_FLOOR = 0.03
 _MARKS = {
+    " to ": "An interval that was clipped, at 0 or at 100%, is given by its ends.",
     ">": "> A lower bound: runs that did not reach the target count to their end.",
     "*": "* Includes rounds that the time-out cut short, or a mean over only some clients.",
 }
