@@ -48,7 +48,10 @@ def test_an_accuracy_is_in_per_cent(sweep):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"figure": "metric-by-time"}, "Choose from: metric-by-time-1, metric-by-time-2"),
+        (
+            {"figure": "metric-by-time"},
+            r"from: metric-by-time-1 \(packet loss 10%\), metric-by-time-2 \(packet loss 30%\)",
+        ),
         ({"figure": "nothing"}, "round-time, gnb-packets"),
         ({"lines": ["ark"]}, "'arq'"),
         ({"lines": []}, "at least one of: arq, udp"),
@@ -87,3 +90,9 @@ def test_a_table_for_latex_prints_what_its_marks_mean(tmp_path):
     assert lines[5:7] == [r"\bottomrule", note + r"Means $\pm$ half the 95\% interval.} \\"]
     assert lines[-3].startswith(note + r"\textgreater{} A lower bound")
     assert lines[-2].startswith(note + "{*} Includes rounds that the time-out cut short")
+
+
+def test_figures_of_one_setting_are_told_apart_by_their_lines(tmp_path):
+    record_sweep(tmp_path, {}, {f"c{n}": {"clients": n + 1} for n in range(13)})
+    with pytest.raises(testbed.InputError, match=r"-1 \(lines 'c0' to 'c5'\), .*'c6' to 'c12'"):
+        testbed.plot(tmp_path, "metric-by-time")

@@ -33,6 +33,8 @@ class Section:
     title: str
     figures: Sequence[Figure] = ()
     tables: Sequence[Table] = ()
+    setting: str = ""
+    """The part of a sweep that its figures show, such as 'packet loss 40%'."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """One of a report's figures, changed to suit a paper."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -24,8 +25,31 @@ def choose_chart(page: Page, name: str | None) -> Chart:
     fitting = [each for each in charts if each.rstrip("-0123456789") == name]
     if len(fitting) == 1:
         return charts[fitting[0]]
-    known = ", ".join(fitting or charts)
+    known = ", ".join(_told_apart(page, fitting) or charts)
     raise InputError(f"figure: there is no '{name}'. Choose from: {known}.")
+
+
+def _told_apart(page: Page, names: Sequence[str]) -> list[str]:
+    """Each name with its setting, and with its lines where the setting does not tell."""
+    found = [
+        (figure.chart, section.setting)
+        for section in page.sections
+        for figure in section.figures
+        if figure.chart.name in names
+    ]
+    settings = Counter(setting for _, setting in found)
+    described = []
+    for chart, setting in found:
+        words = [setting] if setting else []
+        if not setting or settings[setting] > 1:
+            first, *others = _lines_of(chart)
+            words.append(f"lines '{first}' to '{others[-1]}'" if others else f"line '{first}'")
+        described.append(f"{chart.name} ({', '.join(words)})")
+    return described
+
+
+def _lines_of(chart: Chart) -> dict[str, Series]:
+    return {each.label: each for each in chart.series if each.kind != "floor"}
 
 
 def restyled(
@@ -48,7 +72,7 @@ def restyled(
 
 def _chosen(chart: Chart, lines: Lines) -> list[Series]:
     """In the order asked, each followed by its floor."""
-    known = {each.label: each for each in chart.series if each.kind != "floor"}
+    known = _lines_of(chart)
     wanted = [lines] if isinstance(lines, str) else lines
     if not wanted:
         raise InputError(f"lines: name at least one of: {', '.join(known)}.")

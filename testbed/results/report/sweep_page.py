@@ -64,11 +64,13 @@ def compose(title: str, runs: Sequence[StoredRun], target: Target | None) -> Pag
         heading = f": {panel.label}" if panel.label else ""
         drawn = [*shown, measures.DELIVERED] if trained else shown
         means = [_means(grid, panel, measure, suffix) for measure in drawn]
-        sections.append(Section(f"Means{heading}", means))
+        sections.append(Section(f"Means{heading}", means, setting=panel.label))
         for place, (label, cells) in enumerate(_close_ups(grid, panel), start=1):
             figures = list(_round_by_round(cells, metric, f"{suffix}-{place}"))
             where = ", ".join(filter(None, (panel.label, label)))
-            sections.append(Section(f"Round by round{where and ': '}{where}", figures))
+            sections.append(
+                Section(f"Round by round{where and ': '}{where}", figures, setting=where)
+            )
     sections += [
         Section("All cells", tables=[_table(grid, shown)]),
         trouble,
