@@ -96,3 +96,15 @@ def test_figures_of_one_setting_are_told_apart_by_their_lines(tmp_path):
     record_sweep(tmp_path, {}, {f"c{n}": {"clients": n + 1} for n in range(13)})
     with pytest.raises(testbed.InputError, match=r"-1 \(lines 'c0' to 'c5'\), .*'c6' to 'c12'"):
         testbed.plot(tmp_path, "metric-by-time")
+
+
+def test_a_bare_value_names_the_one_line_that_has_it(tmp_path):
+    def legend(lines):
+        figure = testbed.plot(tmp_path, "round-time", lines=lines)
+        return [text.get_text() for text in figure.legends[0].get_texts()]
+
+    record_sweep(tmp_path, {"link.loss": [0.1, 0.3], "clients": [2, 12]}, {"a": {}})
+    assert legend({"2": "Two"}) == ["Two", "floor"]
+    assert legend(["12"]) == ["a, clients 12", "floor"]
+    with pytest.raises(testbed.InputError, match=r"several.*'a, clients 2', 'a, clients 12'"):
+        legend(["a"])

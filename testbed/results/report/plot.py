@@ -1,7 +1,8 @@
 """One of a report's figures, changed to suit a paper."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from testbed.core.errors import InputError, suggest
@@ -77,13 +78,26 @@ def _chosen(chart: Chart, lines: Lines) -> list[Series]:
     if not wanted:
         raise InputError(f"lines: name at least one of: {', '.join(known)}.")
     chosen = []
-    for label in wanted:
-        if label not in known:
-            raise InputError(f"lines: the figure has no '{label}'. {suggest(label, known)}")
-        shown = lines[label] if isinstance(lines, Mapping) else label
+    for asked in wanted:
+        label = _label_for(str(asked), known)
+        shown = lines[asked] if isinstance(lines, Mapping) else label
         chosen.append(replace(known[label], label=shown))
         chosen += [each for each in chart.series if label in each.floor_of and each not in chosen]
     return chosen
+
+
+def _label_for(asked: str, known: Collection[str]) -> str:
+    """A bare value, such as 'round-robin', stands for the one label that has it."""
+    if asked in known:
+        return asked
+    value = re.compile(rf"(^| ){re.escape(asked)}($|, | \()")
+    fitting = [label for label in known if value.search(label)]
+    if not fitting:
+        raise InputError(f"lines: the figure has no '{asked}'. {suggest(asked, known)}")
+    if fitting[1:]:
+        choices = ", ".join(f"'{label}'" for label in fitting)
+        raise InputError(f"lines: '{asked}' fits several lines. Choose from: {choices}.")
+    return fitting[0]
 
 
 def _inches(width: str | float) -> float:
