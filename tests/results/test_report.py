@@ -294,6 +294,16 @@ def test_a_setting_that_touched_nothing_is_not_called_applied(tmp_path):
     assert settings["weighting"] == "arrival (had no effect)"
 
 
+def test_a_setting_that_was_idle_in_only_some_runs_says_in_how_many(tmp_path):
+    record_sweep(tmp_path, {"codec": ["none", "eden"], "transport": ["udp", "fountain"]})
+    runs = stored.read_sweep(tmp_path)[1]
+    for run in runs:
+        idle = run.values == {"codec": "eden", "transport": "udp"}
+        run.details["not_applied"] = {"codec.downlink": "it may have holes"} if idle else {}
+    settings = sweep_page.compose("", runs, None).settings
+    assert settings["codec"] == "none | eden (downlink had no effect in 1 of 2 runs)"
+
+
 def test_a_direction_is_asked_for_and_a_run_stored_without_one_still_opens(tmp_path):
     target = {"metric": "server.drift", "value": 2, "direction": "minimize"}
     run_of(tmp_path, run_events(2, [1.0] * 3, lambda n: {"server.drift": 4 - n}), target=target)

@@ -1,7 +1,7 @@
 """The settings that held for a set of runs, defaults included, in words."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -91,10 +91,10 @@ def metric_worth_showing(runs: Sequence[StoredRun], target: Target | None) -> st
 def _settings(runs: Sequence[StoredRun], only: set[str] | None = None) -> dict[str, str]:
     by_key: dict[str, list[Any]] = defaultdict(list)
     sections = {key.partition(".")[0] for key in only or ()}
-    for run in runs:
+    for run, idle in zip(runs, _without_effect(runs), strict=True):
         really = {key: run.summary[key] or run.scenario[key] for key in ("runtime", "emulator")}
         timeout = {"round_timeout": run.scenario.get("round_timeout", "the app's own")}
-        for key, value in (run.scenario | timeout | really | _without_effect(run)).items():
+        for key, value in (run.scenario | timeout | really | idle).items():
             if key in _NO_PART_OF_THE_RUN or (only is not None and key not in sections):
                 continue
             if only is not None and isinstance(value, dict):
@@ -104,16 +104,28 @@ def _settings(runs: Sequence[StoredRun], only: set[str] | None = None) -> dict[s
     return {key: _described(values) for key, values in by_key.items()}
 
 
-def _without_effect(run: StoredRun) -> dict[str, Any]:
-    """A codec, noise or weighting that touched nothing must not read as applied."""
-    idle: dict[str, Any] = {}
-    for key in run.details.get("not_applied", {}):
-        part, _, direction = key.partition(".")
-        value = idle.get(part, run.scenario[part])
-        idle[part] = (
-            value | {direction: "had no effect"} if direction else f"{value} (had no effect)"
-        )
-    return idle
+def _without_effect(runs: Sequence[StoredRun]) -> Iterator[dict[str, Any]]:
+    """Of each run. A codec, noise or weighting that touched nothing must not read as applied."""
+    keys = {key for run in runs for key in run.details.get("not_applied", ())}
+    # Runs with the same codec, say, are described together, though it may have worked in some.
+    using = Counter((key, _name_at(run, key)) for run in runs for key in keys)
+    idle_in = Counter(
+        (key, _name_at(run, key)) for run in runs for key in run.details.get("not_applied", ())
+    )
+    for run in runs:
+        idle: dict[str, Any] = {}
+        for key in run.details.get("not_applied", ()):
+            count, total = (counts[key, _name_at(run, key)] for counts in (idle_in, using))
+            note = "had no effect" + (f" in {count:,} of {total:,} runs" if count < total else "")
+            part, _, direction = key.partition(".")
+            value = idle.get(part, run.scenario[part])
+            idle[part] = value | {direction: note} if direction else f"{value} ({note})"
+        yield idle
+
+
+def _name_at(run: StoredRun, key: str) -> str:
+    value = run.scenario.get(key.partition(".")[0])
+    return str(value.get("name") if isinstance(value, dict) else value)
 
 
 def _described(values: Sequence[Any]) -> str:
