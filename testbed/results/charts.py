@@ -130,7 +130,7 @@ def cdf_series(
     return Series(label, [Point(values[0], 0.0), *steps] if values else [], transport, "steps")
 
 
-def spans_decades(values: Iterable[float]) -> bool:
+def spans_decades(values: Iterable[float], ratio: float = 15) -> bool:
     """Whether a logarithmic axis would show these values better."""
     known = [value for value in values if math.isfinite(value)]
-    return bool(known) and min(known) > 0 and max(known) > 15 * min(known)
+    return bool(known) and min(known) > 0 and max(known) > ratio * min(known)

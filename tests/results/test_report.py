@@ -157,6 +157,23 @@ def test_rates_in_mixed_units_lie_on_one_axis(tmp_path):
     assert [point.x for point in chart.series[0].points] == [0.5, 10, 1000]
 
 
+@pytest.mark.parametrize(
+    ("values", "ticks"), [([3, 30, 120], [3, 30, 120]), ([1, 2, 5], [1, 2, 5]), ([0, 1, 50], [])]
+)
+def test_ticks_are_at_the_swept_values_where_they_have_room(tmp_path, values, ticks):
+    record_sweep(tmp_path, {"link.delay": [f"{value}ms" for value in values]})
+    assert list(chart_of(page_of(tmp_path), "round-time").x.ticks) == ticks
+
+
+@pytest.mark.parametrize(("ratio", "log"), [(7, False), (9, True)])
+def test_curves_whose_bytes_differ_much_lie_on_a_log_axis(tmp_path, ratio, log):
+    def rounds_of(cell):
+        return [1.0] * (ratio if cell.scenario.transport.name == "udp" else 1)
+
+    record_sweep(tmp_path, {"transport": ["udp", "arq"]}, rounds_of=rounds_of)
+    assert chart_of(page_of(tmp_path), "metric-by-uplink-bytes-1").x.log == log
+
+
 def test_runs_are_compared_and_each_figure_has_its_files(tmp_path):
     folders = [
         record(tmp_path / name / "out", draft().resolve(), run_events(2, [seconds], learning))

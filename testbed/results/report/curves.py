@@ -16,6 +16,9 @@ from testbed.results.report.page import Figure
 from testbed.results.stored import StoredRun
 from testbed.results.target import air_bytes
 
+_SQUEEZED = 8
+"""On a linear axis, a curve that is this many times shorter than another cannot be read."""
+
 _Spending = Callable[[Sequence[Row]], Iterable[float]]
 """What a run had spent by the end of each of its rounds."""
 
@@ -49,7 +52,7 @@ def learning_curves(
     for name, (label, cost) in costs.items():
         curves = {label: _curve(cell, metric, cost) for label, cell in cells.items()}
         # One cell may well spend a hundredth of what another does.
-        log = spans_decades(points[-1].x for points in curves.values() if points)
+        log = spans_decades((points[-1].x for points in curves.values() if points), _SQUEEZED)
         series = [
             Series(each, [p for p in points if p.x or not log], transport_of(cells[each]))
             for each, points in curves.items()

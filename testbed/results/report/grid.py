@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 _MAX_ROWS = 24
 _MAX_TICKS = 9
+_LEAST_TICK_GAP = 0.1
+"""As a share of the axis."""
 _UNITS: dict[str, Callable[[Any], float]] = {
     "ms": lambda value: parse_seconds(value) * 1e3,
     "Mbit/s": lambda value: parse_rate(value) / 1e6,
@@ -139,15 +141,21 @@ def _scale(values: list[Any]) -> tuple[str, dict[Any, float]] | None:
 def _axis(key: str, unit: str, xs: list[float]) -> Axis:
     unit = f"{unit}/s" if unit.lower().endswith("bit") else unit
     log = spans_decades(xs) and xs[len(xs) // 2] < xs[-1] / 3
-    gaps = {round(b / a if log else b - a, 9) for a, b in pairwise(xs)}
     label = labels.capitalised(labels.key(key))
     return Axis(
         f"{label} ({unit})" if unit and not _is_share(key) else label,
         log=log,
         percent=_is_share(key),
         whole=all(x.is_integer() for x in xs) and not _is_share(key),
-        ticks=xs if len(gaps) == 1 and len(xs) <= _MAX_TICKS else (),
+        ticks=xs if _have_room(xs, log) else (),
     )
+
+
+def _have_room(xs: list[float], log: bool) -> bool:
+    """Whether a tick at each value leaves their labels apart."""
+    places = [math.log(x) for x in xs] if log else xs
+    least = _LEAST_TICK_GAP * (places[-1] - places[0])
+    return len(xs) <= _MAX_TICKS and all(b - a >= least for a, b in pairwise(places))
 
 
 def _is_share(key: str) -> bool:
