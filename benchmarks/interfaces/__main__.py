@@ -2,6 +2,7 @@
 
 from benchmarks.command import run_parts
 from benchmarks.interfaces import parts
+from benchmarks.interfaces.features import features
 from benchmarks.interfaces.interrupts import interrupts
 
 PARTS = [
@@ -11,6 +12,7 @@ PARTS = [
     parts.files,
     parts.mod,
     parts.containers,
+    features,
     interrupts,
 ]
 

@@ -63,18 +63,22 @@ def watch(*command: object) -> Cost:
     return Cost(time.monotonic() - began, most - before)
 
 
-def run(folder: Path, model: Model, settings: Mapping[str, Any], from_python: bool = False) -> Run:
-    """Three rounds of a job that trains next to nothing."""
+def watch_run(folder: Path, scenario: Mapping[str, Any], from_python: bool = False) -> Cost:
+    """Its results go to `out` in the folder."""
     folder.mkdir(parents=True)
-    file, out = folder / "scenario.yaml", folder / "out"
-    scenario = {"app": str(APP), "clients": 2, "runtime": "namespaces", "link": {"rate": "500Mbit"}}
-    scenario |= settings
-    file.write_text(
-        json.dumps(scenario | {"config": model.config | {"clients": scenario["clients"]}})
-    )
+    file = folder / "scenario.yaml"
+    file.write_text(json.dumps(scenario))
     call = "import sys, testbed; testbed.run(sys.argv[1], out=sys.argv[2], quiet=True)"
     words = (sys.executable, "-c", call, file) if from_python else (*COMMAND, "run", file, "--out")
-    whole = watch(*words, out)
+    return watch(*words, folder / "out")
+
+
+def run(folder: Path, model: Model, settings: Mapping[str, Any], from_python: bool = False) -> Run:
+    """Three rounds of a job that trains next to nothing."""
+    scenario = {"app": str(APP), "clients": 2, "runtime": "namespaces", "link": {"rate": "500Mbit"}}
+    scenario |= settings
+    scenario["config"] = model.config | {"clients": scenario["clients"]}
+    whole, out = watch_run(folder, scenario, from_python), folder / "out"
     rounds = testbed.load(out)
     if rounds["updates_delivered"].sum() != len(rounds) * scenario["clients"]:
         raise RuntimeError(f"The run in {out} lost updates.")

@@ -69,10 +69,10 @@ class Meter:
         self._air_times.append(int(Path(f"/proc/{air.pid}/schedstat").read_text().split()[0]) / 1e9)
 
 
-def _run(clients: int, folder: Path) -> Meter:
+def _run(clients: int, folder: Path, **link: object) -> Meter:
     meter = Meter()
     sampler = threading.Thread(target=meter.sample_memory)
-    written = {"app": "digits", "clients": clients, "rounds": ROUNDS}
+    written = {"app": "digits", "clients": clients, "rounds": ROUNDS, "link": link}
     settings = Draft(written, "the benchmark", Path()).resolve()
     sampler.start()
     try:
@@ -97,6 +97,9 @@ def growth(folder: Path) -> Iterator[Result]:
         yield Result(f"{clients} clients", text, *judged)
         for note in meter.fidelity.verdict()["notes"]:
             yield Result("  fidelity", note)
+    slow = _run(CLIENTS[-1], folder / "slow", rate="2Mbit", loss=0.1).peak_bytes / 2**30
+    check = f"{CLIENTS[-1]} clients at 2 Mbit/s and 10% loss"
+    yield Result(check, f"{slow:.2f} GiB", "under 6 GiB", slow < 6)
     fewest, most = meters[CLIENTS[0]], meters[CLIENTS[-1]]
     times = CLIENTS[-1] / CLIENTS[0]
     for what, factor in (
