@@ -61,6 +61,19 @@ def test_no_shared_cell_adds_to_the_loss(network, clients, rate, uplink):
     check(network, link, 60_000, rate, 2, clients, cell, uplink)
 
 
+@pytest.mark.parametrize("clients", [10, 16])
+def test_short_messages_do_not_come_to_overflow_a_full_cell(network, clients):
+    net = network("udp", {"rate": "20Mbit", "delay": "5ms"}, clients, {"rate": "2Mbit"})
+    lost = [carry(net, message, 8000, clients, uplink=True)[0] for message in range(1, 16)]
+    assert sum(lost) / len(lost) < A_POINT
+
+
+def test_short_messages_on_separate_links_speed_up_from_round_to_round(network):
+    net = network("udp", {"rate": "2Mbit", "delay": "20ms"}, 10)
+    seconds = [carry(net, message, 8000, 10, uplink=True)[1] for message in range(1, 11)]
+    assert seconds[-1] < 2 * (8 * 8000 / 2e6 + 0.02)
+
+
 def test_a_path_that_grows_longer_is_not_taken_for_a_queue(network):
     link = {"rate": "2Mbit", "delay": "0.03s", "schedule": [{"at": "0.5s", "delay": "100ms"}]}
     check(network, link, 300_000, 2e6, most_time=1.5)

@@ -29,7 +29,7 @@ class CautiousController(CongestionController):
         self._busy = 0.0  # The share of recent packets that met a queue.
 
     def resume(self, now: float, share: float | None = None) -> None:
-        self._step = 0.0
+        self._step = 0.0 if self._has_queued else min(self._step, p.CAUTIOUS_KEPT_STEP)
         if self._clients == 1:
             super().resume(now)
             return
@@ -37,7 +37,8 @@ class CautiousController(CongestionController):
         self._safe_share = p.FAIR_SHARE / rivals
         if self.is_timed and self._last_seconds() > 0:
             # The last message may have ended alone, and this one starts with the others.
-            mean = self._last_mean_rate() * (1 if self._has_queued else 2)
+            # In a full cell, the means of early and late finishers add up to more than its rate.
+            mean = self._last_mean_rate() * (p.FAIR_SHARE if self._has_queued else 2)
             self.rate = min(self.rate, max(mean, self._safe_share / self.delays.slot_time))
         super().resume(now, p.FAIR_SHARE * (share or 0))
 

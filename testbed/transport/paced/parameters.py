@@ -111,6 +111,7 @@ CAUTIOUS_QUEUED_GAIN = 1.1  # The fastest pace in a queue.
 JITTER_STEP = 0.35  # The largest step where jitter hides a queue.
 CAUTIOUS_OVERDRIVE = 0.004  # Seconds of queue that a round trip may add above the link's rate.
 CAUTIOUS_GAIN = 3  # Slots in flight for each that was ever answered.
+CAUTIOUS_KEPT_STEP = 0.25  # For the next message, or short ones would never speed up.
 BUSY_MEMORY, BUSY, QUEUED_SLOTS = (
     6,
     0.6,
