@@ -156,7 +156,9 @@ class PacedTransport(ReceivingTransport):
             raise Malformed
         report, status = Report.unpack(datagram)
         base_delay = self._peers[peer].base_delay
-        base_delay.jitter.read(report.stamp, base_delay.probe(report.stamp, now))
+        delay = base_delay.probe(report.stamp, now)
+        if peer == self.station.parent or not self._reports.at:  # Else others' uploads delay it.
+            base_delay.jitter.read(report.stamp, delay)
         destination = EVERYONE if report.kind & TO_EVERYONE else peer
         lane = self._lanes.get(destination)
         share = report.share if peer == self.station.parent else self._downloads.share
