@@ -15,6 +15,7 @@ from testbed.core.events.learning import (
     Notice,
     NoTraining,
     Proceed,
+    ReplyMissed,
     RoundEnded,
     RoundStarting,
 )
@@ -318,6 +319,12 @@ class Orchestrator:
                 process.busy_until = deadline
             case ClientWorked() if process:
                 process.busy_until = math.inf
+                self._publish(event)
+            case ReplyMissed(client=client, timed_out=True) if client in self._nodes:
+                # The client's own deadline is later by the time that a packet takes to reach it.
+                app, now = self._nodes[client].app, time.monotonic()
+                if now < app.busy_until < now + _GRACE_SECONDS / 2:
+                    app.busy_until = now
                 self._publish(event)
             case Exited(status=status) if process:
                 self._on_exit(process, describe_exit(status))

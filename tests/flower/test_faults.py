@@ -29,7 +29,8 @@ def lost(run):
 def test_a_failing_client_costs_one_update_and_the_results_name_the_cause(apps, tmp_path):
     troubles = [f"2:{client}:{trouble}" for client, trouble in enumerate(TROUBLES)]
     config = {"troubles": " ".join([*troubles, "3:0:nan"])}
-    run = run_testbed(tmp_path, app=apps / "faulty", clients=7, round_timeout="3s", config=config)
+    job = {"app": apps / "faulty", "clients": 7, "round_timeout": "3s", "link": {"delay": "50ms"}}
+    run = run_testbed(tmp_path, **job, config=config)
     assert [row["updates_delivered"] for row in run.rows("rounds")] == ["7", "1", "7"]
     causes = lost(run)
     assert causes.keys() == {(2, client) for client in range(6)}
