@@ -87,7 +87,7 @@ def desk(tmp_path, monkeypatch, warm_host):
         return resolve(draft.with_value("rounds", 1).with_value("compute", None))
 
     def run_two_cells(plan, options):
-        return run_sweep(replace(plan, trials=plan.trials[:2]), options)
+        return run_sweep(replace(plan, trials=plan.trials[:1] + plan.trials[1:][-1:]), options)
 
     monkeypatch.setattr(Draft, "resolve", resolve_short)
     for module in (sweep_run, api):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks.transports.simulated import Transfer, simulate
 from testbed.core.nodes import SERVER
 
 A_POINT = 0.01
@@ -83,3 +84,9 @@ def test_the_values_that_are_lost_are_the_share_that_was_asked_for(network):
     net = network("udp", {"rate": "200kbit", "delay": "30ms", "loss": 0.05})
     lost = [carry(net, message, 111_000, 1, uplink=True)[0] for message in range(1, 61)]
     assert sum(lost) / len(lost) == pytest.approx(0.05, abs=A_POINT)
+
+
+def test_other_clients_uploads_are_not_taken_for_jitter():
+    link = {"rate": "50Mbit", "delay": "20ms", "loss": 0.1}
+    rounds = simulate(Transfer(50_000, link, 10, 40, {"rate": "5Mbit"}, "udp"), seed=1)
+    assert sum(each.overflow for each in rounds) / len(rounds) < A_POINT

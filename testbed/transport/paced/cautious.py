@@ -38,7 +38,9 @@ class CautiousController(CongestionController):
         if self.is_timed and self._last_seconds() > 0:
             # The last message may have ended alone, and this one starts with the others.
             # In a full cell, the means of early and late finishers add up to more than its rate.
-            mean = self._last_mean_rate() * (p.FAIR_SHARE if self._has_queued else 2)
+            was_full = self.delays.peak > p.CAUTIOUS_TARGET
+            kept = p.FAIR_SHARE if was_full else 1 if self._has_queued else 2
+            mean = kept * self._last_mean_rate()
             self.rate = min(self.rate, max(mean, self._safe_share / self.delays.slot_time))
         super().resume(now, p.FAIR_SHARE * (share or 0))
 

@@ -167,6 +167,7 @@ class CongestionController:
         spread = self._reverse_jitter.spread if report.jitter == UNKNOWN else report.jitter
         if report.disorder > p.HARMLESS_JITTER_US:  # Those that overtake others show the queue.
             return self.delays.read(report.shortest / 1e6, 0)
+        # A range far beyond the path's own delay is a queue that comes and goes.
         jitter = min(spread / 1e6, 2 * self.round_trip, 1)
         # Less than that may be reports that wait behind each other.
         return self.delays.read(report.delay / 1e6, jitter if 2 * jitter * self.rate > 1 else 0)
