@@ -100,7 +100,7 @@ def test_a_transport_knows_whether_datagrams_still_wait(monkeypatch, count, read
 
 
 HUGE = """
-import resource, sys, zlib
+import sys, zlib
 import numpy as np
 from testbed.core.delivery import Send
 from testbed.transport.conformance.loopback import LoopbackNetwork
@@ -109,7 +109,9 @@ model = np.arange((520 << 20) // 8)
 with LoopbackNetwork(sys.argv[1], clients=1) as net:
     net.ports[-1].send(Send(1, [model.data], {0: []}))
     assert zlib.crc32(net.ports[0].receive(280).shared) == zlib.crc32(model)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / model.nbytes)
+# Unlike ru_maxrss, this is not inherited from the process that runs the tests.
+peak = open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]
+print(int(peak) * 1024 / model.nbytes)
 """
 
 
