@@ -46,4 +46,4 @@ def _download(folder: Path, keys: dict[str, Any], timeout: int) -> tuple[float, 
     counts = testbed.run(job | keys, out=folder, quiet=True).attrs["summary"]["downlink"]
     down = testbed.load(folder, "transfers").query("direction == 'downlink'").iloc[0]
     seconds = down["end"] - down["start"] if down["outcome"] == "delivered" else math.inf
-    return seconds, counts["overflowed"] / counts["packets"]
+    return seconds, counts["overflowed"] / max(counts["packets"], 1)
