@@ -34,3 +34,9 @@ def test_messages_arrive_at_99_percent_loss():
     transfer = Transfer(10_000, {"rate": "50Mbit", "delay": "10ms", "loss": 0.99}, messages=2)
     first, second = simulate(transfer, seed=0)
     assert first.seconds < 600 and second.seconds < 10 * transfer.floor_seconds
+
+
+def test_a_long_wait_to_be_admitted_does_not_pass_for_a_slow_link():
+    link = {"rate": "50Mbit", "delay": "10ms", "loss": 0.1}
+    transfer = Transfer(20_000, link, 2, 500, {"rate": "5Mbit"})
+    assert simulate(transfer, 0)[1].seconds < 1.25 * transfer.floor_seconds

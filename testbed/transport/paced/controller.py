@@ -88,7 +88,9 @@ class CongestionController:
         self._restarts.append((now, self._log.slots))
 
     def _last_seconds(self) -> float:
-        return self._ack.came_at - self._resumed_at
+        """Of the last message. Probes that only waited to be admitted count for none."""
+        had_data = self._ack.slots - self._slots_at_resume >= 1
+        return self._ack.came_at - self._resumed_at if had_data else 0.0
 
     def _last_mean_rate(self) -> float:
         return (self._ack.slots - self._slots_at_resume) / self._last_seconds()
