@@ -155,6 +155,8 @@ def _row(trial: Trial, summary: Mapping[str, Any]) -> Row:
         if key == "fidelity.links":
             continue
         if isinstance(value, list):
+            if not all(isinstance(each, str) for each in value):
+                continue  # A table of its own, such as `traffic`, stays in the run's summary.
             value = " ".join(value)
         # `rounds`, `runtime` and `emulator` can be varied too: what was asked keeps the name.
         row[f"summary.{key}" if key in trial.values else key] = value
