@@ -45,7 +45,7 @@ def _decaying(name: str, scenario: dict[str, Any], **firsts: float) -> Loop:
 
 
 _SIZE = {"clients": 4, "rounds": 8}
-_CIFAR = {"image-size": 16, "train-images": 4000, "device": "cpu"}
+_CIFAR = {"image-size": 16, "train-images": 4000, "evaluate-every": 8, "device": "cpu"}
 _V2X = {"evaluate-every": 20, "evaluate-rows": 4000, "score-features": False}
 LOOPS = {
     loop.name: loop
@@ -60,19 +60,39 @@ LOOPS = {
             fedzip=0.6,
             rlgamma=0.25,
             eden=2,
-            powersgd=4,
+            powersgd=8,
+            qsgd=7,
+            topk=0.06,
         ),
         _decaying(
             "v2x",
             {"app": "v2x", "config": _V2X, "clients": 5, "rounds": 20},
             nnc=0.009,
             nncodec=-28,
-            stc=0.1,
-            fedzip=0.1,
+            stc=0.2,
+            fedzip=0.35,
+            rlgamma=2,
+            eden=1,
             powersgd=2,
+            topk=0.02,
         ),
-        _decaying("resnet18", {"app": str(_HERE / "resnet18"), **_SIZE}, nncodec=-40),
-        _decaying("lora", {"app": str(_HERE / "lora"), **_SIZE}, nncodec=-28),
+        _decaying(
+            "resnet18",
+            {"app": str(_HERE / "resnet18"), "clients": 4, "rounds": 5},
+            nncodec=-28,
+            powersgd=4,
+        ),
+        _decaying(
+            "lora",
+            {"app": str(_HERE / "lora"), **_SIZE},
+            nnc=0.02,
+            nncodec=-31,
+            stc=0.2,
+            fedzip=0.35,
+            rlgamma=1,
+            eden=2,
+            topk=0.03,
+        ),
     )
 }
 

@@ -21,8 +21,9 @@ from benchmarks.table import Result, show
 
 LEVEL = -1
 """Points of accuracy against the uncompressed run."""
-_BEATEN = 1.5  # A rival that misses the level with so many times the best rival's bytes is left.
+_BEATEN = 1.5  # A rival that needs more than so many times the best rival's bytes is left.
 _VIRTUAL = {"clock": "virtual", "transport": "ideal", "compute": "1s", "round_timeout": "1h"}
+Measure = Callable[..., pd.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -41,34 +42,28 @@ class Loop:
     name: str
     scenario: dict[str, Any]
     ladders: Mapping[str, Ladder]
-    """That of `nnc`, and then the rivals', the likeliest first."""
+    """That of `nnc`, and the rivals', the likeliest first."""
     seeds: int = 5
 
 
 def compare(loop: Loop, folder: Path) -> Iterator[Result]:
     """Finished runs in the folder are kept, so it can be stopped and called again."""
-    plain = _scores(loop, "none", folder / "none")
-
-    def measure(case: str, codec: Any, one_worker: bool = False) -> pd.DataFrame:
-        with _on_one_core(one_worker):
-            scores = _scores(loop, codec, folder / case.replace(" ", "_"))
-        change = scores - plain
-        scores = scores.assign(case=case, change=change["accuracy"], loss_change=change["loss"])
-        return scores.reset_index()
-
-    runs, needs = measure("none", "none"), dict[str, float]()
-    for name, ladder in loop.ladders.items():
-        best = min((share for rival, share in needs.items() if rival != "nnc"), default=math.inf)
-        rungs = pd.concat(climb(name, ladder, _BEATEN * best, measure))
-        runs = pd.concat([runs, rungs])
+    measure = partial(_measure, loop, folder, loop.seeds)
+    rivals = {name: ladder for name, ladder in loop.ladders.items() if name != "nnc"}
+    climbed = screen(rivals, partial(_measure, loop, folder, 1), measure)
+    climbed["nnc"] = pd.concat(climb("nnc", loop.ladders["nnc"], math.inf, measure))
+    needs = dict[str, float]()
+    for name, rungs in climbed.items():
         needs[name], measured = _needed(name, rungs)
-        yield Result(f"{loop.name}: % of the bytes for {LEVEL} point, {name}", measured)
+        label = f"{loop.name}: % of the bytes for {LEVEL} point, {name}"
+        yield Result(f"{label}; seeds: {rungs['seed'].nunique()}", measured)
 
-    rival = min(list(needs)[1:], key=needs.__getitem__)
+    runs = pd.concat([measure("none", "none"), *climbed.values()])
+    rival = min(rivals, key=needs.__getitem__)
     ratio = needs["nnc"] / needs[rival] if math.isfinite(needs[rival]) else math.nan
     _, error = jackknife(lambda r: _share_near("nnc", r) / _share_near(rival, r), runs)
     (folder / "ratio").write_text(repr(float(ratio)))
-    label = f"{loop.name}: nnc over the best rival, {rival}; {loop.seeds} seeds"
+    label = f"{loop.name}: nnc over the best rival, {rival}"
     yield Result(label, _written(ratio, error), "< 0.8", ratio < 0.8)
 
     table = summarise(pd.concat([runs, measure("defaults", "nnc")]))
@@ -78,9 +73,28 @@ def compare(loop: Loop, folder: Path) -> Iterator[Result]:
     yield Result(f"{loop.name}: points with the defaults", measured, ">= -1", change >= LEVEL)
 
 
-def climb(
-    name: str, ladder: Ladder, most_share: float, measure: Callable[..., pd.DataFrame]
-) -> Iterator[pd.DataFrame]:
+def screen(
+    rivals: Mapping[str, Ladder], one_seed: Measure, all_seeds: Measure
+) -> dict[str, pd.DataFrame]:
+    """Each rival's runs: with one seed, and with all of them if it then comes near the best."""
+    climbed, needs = dict[str, pd.DataFrame](), dict[str, float]()
+
+    def follow(name: str, ladder: Ladder, measure: Measure) -> None:
+        best = min((share for rival, share in needs.items() if rival != name), default=math.inf)
+        climbed[name] = pd.concat(climb(name, ladder, _BEATEN * best, measure))
+        needs[name], _ = _needed(name, climbed[name])
+
+    for name, ladder in rivals.items():
+        follow(name, ladder, one_seed)
+    # More seeds may show that the best was lucky, which brings others near.
+    for name in sorted(rivals, key=needs.__getitem__):
+        if needs[name] <= _BEATEN * min(needs.values()) < math.inf:
+            last = float(climbed[name]["case"].iloc[-1].split()[1])
+            follow(name, rivals[name].starting_at(last), all_seeds)
+    return climbed
+
+
+def climb(name: str, ladder: Ladder, most_share: float, measure: Measure) -> Iterator[pd.DataFrame]:
     """The runs of each rung: coarser ones while the level is reached, and else finer ones."""
     values, outcomes = list(ladder.rungs), set()
     index = values.index(ladder.first)
@@ -102,16 +116,29 @@ def _needed(name: str, rungs: pd.DataFrame) -> tuple[float, str]:
     share = share_to_reach(name, LEVEL, rungs)
     if math.isnan(share):
         return table["share"].min(), f"{100 * table['share'].min():.2f}, its least"
+    if rungs["seed"].nunique() == 1:
+        return share, f"{100 * share:.2f}"
     _, error = jackknife(partial(_share_near, name), rungs)
     return share, _written(100 * share, 100 * error)
 
 
-def _scores(loop: Loop, codec: Any, folder: Path) -> pd.DataFrame:
+def _measure(
+    loop: Loop, folder: Path, seeds: int, case: str, codec: Any, one_worker: bool = False
+) -> pd.DataFrame:
+    """A row a seed, with the change from the uncompressed run of that seed."""
+    with _on_one_core(one_worker):
+        scores = _scores(loop, codec, seeds, folder / case.replace(" ", "_"))
+    change = scores - _scores(loop, "none", loop.seeds, folder / "none").loc[scores.index]
+    scores = scores.assign(case=case, change=change["accuracy"], loss_change=change["loss"])
+    return scores.reset_index()
+
+
+def _scores(loop: Loop, codec: Any, seeds: int, folder: Path) -> pd.DataFrame:
     """A row a seed."""
     scenario = loop.scenario | _VIRTUAL
     cases = {"run": {"codec": codec}}
     runs = testbed.sweep(
-        scenario, cases=cases, repeats=loop.seeds, out=folder, run_reports=False, quiet=True
+        scenario, cases=cases, repeats=seeds, out=folder, run_reports=False, quiet=True
     )
     scores = runs.set_index(["case", "seed"])
     if (scores["status"] != "completed").any():

@@ -27,6 +27,12 @@ def test_digits_passes_ninety_percent_in_three_rounds():
     assert result.evaluate_metrics_serverapp[3]["accuracy"] > 0.9
 
 
+def test_the_server_scores_every_so_many_rounds_and_after_the_last():
+    config = {"num-server-rounds": 3, "evaluate-every": 2, "local-epochs": 0.05}
+    result, _ = run_app("digits", 2, config)
+    assert [at for at, scores in result.evaluate_metrics_serverapp.items() if scores] == [2, 3]
+
+
 def test_digits_samples_from_many_unequal_clients():
     config = {"partition": "dirichlet", "dirichlet-alpha": 0.05, "num-server-rounds": 1}
     config |= {"fraction-train": 0.125, "fraction-evaluate": 0.0625}

@@ -1,6 +1,7 @@
 """The parts of `benchmarks.codec` on which its closed-loop figures rest."""
 
 import math
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -72,6 +73,19 @@ def test_a_ladder_is_climbed_until_the_level_lies_between_two_rungs(first, most_
     assert [
         100 * runs["share"][0] for runs in loops.climb("a", ladder, most_share, measure)
     ] == visited
+
+
+def test_only_rivals_near_the_best_get_all_seeds_even_if_the_best_was_lucky():
+    needs = {"lucky": (1, 2.4), "steady": (2, 2), "weak": (6, 6)}
+
+    def measure(seeds, case, share, _):
+        change = -needs[case.split()[0]][seeds > 1] / share
+        runs = {"seed": range(seeds), "case": case, "share": share, "change": change}
+        return pd.DataFrame(runs).assign(accuracy=0, loss_change=0)
+
+    ladder = loops.Ladder({value: value for value in (8, 5, 3, 1.7, 1.2, 0.8)}, 3)
+    climbed = loops.screen(dict.fromkeys(needs, ladder), partial(measure, 1), partial(measure, 3))
+    assert [runs["seed"].nunique() for runs in climbed.values()] == [3, 3, 1]
 
 
 def test_the_jackknife_gives_a_mean_its_standard_error():

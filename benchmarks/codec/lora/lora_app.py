@@ -25,34 +25,38 @@ from testbed.apps.v2x.datasets import UCC
 _TOKENIZER = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
 _TOKENS = 64  # Most of one row. More would let the model copy each row from the last.
 _HELD_OUT = 5  # One log in so many.
-Log = list[str]
+_SAMPLES_A_LOG, _SCORED_A_LOG = 32, 16
 server, client = ServerApp(), ClientApp()
 
 
 class Settings(TrainingSettings):
     rank: PositiveInt
     local_steps: PositiveInt
-    test_batches: PositiveInt
 
 
 @cache
-def _logs(held_out: bool) -> list[Log]:
+def _samples() -> tuple[Tensor, Tensor]:
+    """The tokens that occur, and their places in that list: by log, sample and position."""
+    draw, logs = random.Random(0), []
     with zipfile.ZipFile(io.BytesIO(UCC.read())) as archive:
-        names = sorted(n for n in archive.namelist() if n.endswith(".csv") and "MACOSX" not in n)
-        chosen = [name for at, name in enumerate(names) if (at % _HELD_OUT == 0) == held_out]
-        return [archive.read(name).decode().splitlines()[1:] for name in chosen]
+        for name in sorted(archive.namelist()):
+            if name.endswith(".csv") and "MACOSX" not in name:
+                rows = archive.read(name).decode().splitlines()[1:]
+                firsts = draw.choices(range(len(rows) - 1), k=_SAMPLES_A_LOG)
+                texts = (f"{rows[first]}\n{rows[first + 1]}" for first in firsts)
+                logs.append([_TOKENIZER.encode(text).ids[: _TOKENS + 1] for text in texts])
+    return torch.tensor(logs).unique(return_inverse=True)
 
 
-def _batch(logs: list[Log], size: int, draw: random.Random, device: torch.device) -> Tensor:
-    texts = []
-    for log in draw.choices(logs, k=size):
-        row = draw.randrange(len(log) - 2)
-        texts.append("\n".join(log[row : row + 3]))
-    return torch.tensor([_TOKENIZER.encode(text).ids[: _TOKENS + 1] for text in texts]).to(device)
+def _logs(held_out: bool) -> Tensor:
+    _, logs = _samples()
+    return logs[(torch.arange(len(logs)) % _HELD_OUT == 0) == held_out]
 
 
-def _loss_and_accuracy(model: AdaptedGpt2, tokens: Tensor) -> Tensor:
-    logits, wanted = model(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten()
+def _loss_and_accuracy(model: AdaptedGpt2, samples: Tensor) -> Tensor:
+    vocabulary = _samples()[0].to(samples.device)
+    logits = model(vocabulary[samples[:, :-1]], vocabulary).flatten(0, 1)
+    wanted = samples[:, 1:].flatten()
     accuracy = (logits.argmax(1) == wanted).float().mean()
     return torch.stack([functional.cross_entropy(logits, wanted), accuracy])
 
@@ -60,15 +64,15 @@ def _loss_and_accuracy(model: AdaptedGpt2, tokens: Tensor) -> Tensor:
 @server.main()
 def serve(grid: Grid, context: Context) -> None:
     settings = Settings.of(context.run_config)
-    device, draw = choose_device(settings.device), random.Random(0)
+    device = choose_device(settings.device)
     model = AdaptedGpt2(settings.rank).to(device)
-    tests = [
-        _batch(_logs(True), settings.batch_size, draw, device) for _ in range(settings.test_batches)
-    ]
+    batches = _logs(True)[:, :_SCORED_A_LOG].to(device)
 
     @torch.no_grad()
-    def score(_: int) -> dict[str, float]:
-        means = torch.stack([_loss_and_accuracy(model, tokens) for tokens in tests]).mean(0)
+    def score(server_round: int) -> dict[str, float]:
+        if server_round < settings.num_server_rounds:
+            return {}
+        means = torch.stack([_loss_and_accuracy(model, batch) for batch in batches]).mean(0)
         return dict(zip(("loss", "accuracy"), means.tolist(), strict=True))
 
     federation.federate(grid, Averaging(settings.fraction_train), model, settings, score)
@@ -78,15 +82,16 @@ def serve(grid: Grid, context: Context) -> None:
 def train(message: Message, context: Context) -> Message:
     settings = Settings.of(context.run_config)
     number, clients = federation.place_of(context)
-    device, logs = choose_device(settings.device, number), _logs(False)[number::clients]
+    device = choose_device(settings.device, number)
+    samples = _logs(False)[number::clients].flatten(0, 1).to(device)
     model = AdaptedGpt2(settings.rank).to(device)
     federation.load_arrays(model, message.content.array_records["arrays"])
     rate = federation.learning_rate(settings, federation.config_number(message, "server-round"))
     optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=settings.weight_decay)
-    draw = random.Random(random.random())
     for _ in range(settings.local_steps):
-        loss, _ = _loss_and_accuracy(model, _batch(logs, settings.batch_size, draw, device))
+        batch = samples[torch.randint(len(samples), (settings.batch_size,))]
+        loss, _ = _loss_and_accuracy(model, batch)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-    return federation.reply(message, sum(map(len, logs)), model, loss=loss.item())
+    return federation.reply(message, len(samples), model, loss=loss.item())

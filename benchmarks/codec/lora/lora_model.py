@@ -16,7 +16,12 @@ _ALPHA = 16
 
 @cache
 def _frozen(device: torch.device) -> dict[str, Tensor]:
-    return {k.removeprefix("transformer."): v for k, v in load_file(_WEIGHTS, str(device)).items()}
+    """The blocks' matrices are held as bfloat16, the type in which they are multiplied."""
+    weights = load_file(_WEIGHTS, str(device))
+    return {
+        name.removeprefix("transformer."): weight.bfloat16() if ".c_" in name else weight
+        for name, weight in weights.items()
+    }
 
 
 class AdaptedGpt2(nn.Module):
@@ -30,7 +35,8 @@ class AdaptedGpt2(nn.Module):
         for weight in self.lora_b.parameters():
             nn.init.zeros_(weight)
 
-    def forward(self, tokens: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, vocabulary: Tensor) -> Tensor:
+        """The logits of the tokens in `vocabulary`. All 50,257 would double the work."""
         frozen = _frozen(tokens.device)
 
         def norm(name: str, x: Tensor) -> Tensor:
@@ -39,7 +45,7 @@ class AdaptedGpt2(nn.Module):
             )
 
         def linear(name: str, x: Tensor) -> Tensor:
-            return x @ frozen[f"{name}.weight"] + frozen[f"{name}.bias"]
+            return x.bfloat16() @ frozen[f"{name}.weight"] + frozen[f"{name}.bias"]
 
         x = frozen["wte.weight"][tokens] + frozen["wpe.weight"][: tokens.shape[1]]
         for block, (a, b) in enumerate(zip(self.lora_a, self.lora_b, strict=True)):
@@ -50,4 +56,4 @@ class AdaptedGpt2(nn.Module):
             x = x + linear(f"h.{block}.attn.c_proj", y.transpose(1, 2).flatten(2))
             y = linear(f"h.{block}.mlp.c_fc", norm(f"h.{block}.ln_2", x))
             x = x + linear(f"h.{block}.mlp.c_proj", functional.gelu(y, approximate="tanh"))
-        return norm("ln_f", x) @ frozen["wte.weight"].T
+        return norm("ln_f", x) @ frozen["wte.weight"][vocabulary].T

@@ -45,6 +45,12 @@ class Block(nn.Module):
         return torch.relu(self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())) + self.downsample(x))
 
 
+class MixedPrecision(nn.Sequential):
+    def forward(self, images: Tensor) -> Tensor:
+        with torch.autocast(images.device.type, torch.bfloat16):
+            return super().forward(images).float()
+
+
 def resnet18() -> nn.Module:
     layers = OrderedDict[str, nn.Module](
         scale=LikeImageNet(),
@@ -57,7 +63,7 @@ def resnet18() -> nn.Module:
         layers[f"layer{stage}"] = nn.Sequential(
             Block(max(width // 2, 64), width), Block(width, width)
         )
-    model = nn.Sequential(layers)
+    model = MixedPrecision(layers)
     model.load_state_dict({k: v for k, v in load_file(WEIGHTS).items() if not k.startswith("fc.")})
     model.add_module(
         "head", nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 10))

@@ -45,9 +45,13 @@ class Classifier(Generic[S]):
         device = choose_device(settings.device)
         model = placed(self.model(), device)
         strategy = strategy_of(settings, settings.fraction_evaluate)
-        federation.federate(
-            grid, strategy, model, settings, lambda _: score(model, held_out, device)
-        )
+
+        def evaluate(server_round: int) -> dict[str, float]:
+            is_due = max(server_round, 1) % settings.evaluate_every == 0
+            is_last = server_round == settings.num_server_rounds
+            return score(model, held_out, device) if is_due or is_last else {}
+
+        federation.federate(grid, strategy, model, settings, evaluate)
 
     def _train(self, message: Message, context: Context) -> Message:
         settings, images, model, device = self._unpack(message, context, "train")

@@ -67,3 +67,4 @@ class ImageSettings(TrainingSettings):
 class ClassifierSettings(ImageSettings, StrategySettings):
     local_epochs: PositiveFloat
     fraction_evaluate: Share
+    evaluate_every: PositiveInt = 1
