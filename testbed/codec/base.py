@@ -53,7 +53,7 @@ class Context:
     arrived: Ranges | None = None
     """For a decoder that conceals holes: the byte ranges of the data that came, or None if all."""
     like: Arrays = field(default_factory=dict)
-    """Without a base: arrays of the same names, shapes and types, which then need not be sent."""
+    """Without a base: arrays of the same names and shapes, which then need not be sent."""
 
     def generator(self) -> "np.random.Generator":
         """A new generator on each call, which draws the same numbers at both ends."""

@@ -4,7 +4,8 @@
     long), the deflated header, arrays that travel RAW, and then the body
 
 A release may add versions, and must go on reading all earlier ones. In version 1, the length takes
-4 bytes and the header is never empty. Version 2 adds slices and rotation to `nnc`.
+4 bytes and the header is never empty. Version 2 adds slices and rotation to `nnc`, and version 3
+adds its subspaces and `Header.types`, and its CRC covers the version too.
 """
 
 import struct
@@ -23,7 +24,7 @@ from testbed.codec.layout import raw_bytes
 from testbed.core.delivery import Buffer
 
 MAGIC = b"\xc0\xde"
-VERSION = 2
+VERSION = 3
 _PREFIX = struct.Struct("<2sBI")
 _LONG = 255  # In place of a length, it says that four bytes follow.
 _RAW_DEFLATE = -15
@@ -53,6 +54,8 @@ class Header(msgspec.Struct, array_like=True):
     notes: dict[str, str] = {}
     """For whoever packed the stream: files keep the codec's name and their metadata here."""
     body_is_checked: bool = True
+    types: list[str] = []
+    """Of each array, if nothing else sets the layout apart from the context's."""
 
 
 def without_defaults(fields: Sequence[Any], defaults: Sequence[Any]) -> Sequence[Any]:
@@ -84,7 +87,8 @@ def deflate_header(header: Header, array_bytes: int) -> bytes:
 
 def prefix(deflated: bytes, checked: Iterable[Buffer], context: Context | None) -> bytes:
     length = write_length(len(deflated))
-    return _PREFIX.pack(MAGIC, VERSION, _checksum([length, deflated, *checked], context)) + length
+    checksum = _checksum([bytes([VERSION]), length, deflated, *checked], context)
+    return _PREFIX.pack(MAGIC, VERSION, checksum) + length
 
 
 def size_with_prefix(deflated: bytes) -> int:
@@ -119,8 +123,9 @@ def read_header(data: memoryview) -> tuple[Header, int]:
 
 
 def verify(head: memoryview, checked_body: Iterable[Buffer], context: Context | None) -> None:
-    expected = _PREFIX.unpack_from(head)[2]
-    if _checksum([head[_PREFIX.size :], *checked_body], context) != expected:
+    _, version, expected = _PREFIX.unpack_from(head)
+    checked_version = bytes([version]) if version >= 3 else b""
+    if _checksum([checked_version, head[_PREFIX.size :], *checked_body], context) != expected:
         raise StreamError(
             "The stream fails its checksum: it is damaged or cut short, "
             "or it was coded against another base or history, or with another seed."

@@ -69,21 +69,28 @@ def layout_of(arrays: Arrays) -> list[Entry]:
 
 def write_layout(layout: list[Entry]) -> bytes:
     """Column by column, which deflates best."""
+    names, shapes = names_and_shapes(layout)
+    return msgspec.msgpack.encode((names, spell_types(layout), shapes))
+
+
+def names_and_shapes(layout: list[Entry]) -> tuple[list[str], list[Shape]]:
+    return [entry.name for entry in layout], [entry.shape for entry in layout]
+
+
+def spell_types(layout: list[Entry]) -> list[str]:
     types = {entry.dtype: entry.name for entry in layout}
     spellings = {dtype: _spell(dtype, name) for dtype, name in types.items()}
-    return msgspec.msgpack.encode(
-        (
-            [entry.name for entry in layout],
-            [spellings[entry.dtype] for entry in layout],
-            [entry.shape for entry in layout],
-        )
-    )
+    return [spellings[entry.dtype] for entry in layout]
 
 
 def read_layout(data: bytes) -> list[Entry]:
     names, spellings, shapes = msgspec.msgpack.decode(
         data, type=tuple[list[str], list[str], list[tuple[int, ...]]]
     )
+    return build_layout(names, shapes, spellings)
+
+
+def build_layout(names: list[str], shapes: list[Shape], spellings: list[str]) -> list[Entry]:
     types = {spelling: dtype_of(spelling) for spelling in set(spellings)}
     if any(dtype.hasobject for dtype in types.values()) or any(min(s) < 0 for s in shapes if s):
         raise ValueError("an impossible type or shape")

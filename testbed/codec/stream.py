@@ -22,11 +22,14 @@ from testbed.codec.header import (
 )
 from testbed.codec.layout import (
     Entry,
+    build_layout,
     is_exact,
     is_float,
     layout_of,
+    names_and_shapes,
     raw_bytes,
     read_layout,
+    spell_types,
     write_layout,
 )
 from testbed.core.delivery import Buffer
@@ -73,8 +76,11 @@ def pack(
     """
     context, layout = context or Context(), layout_of(arrays)
     header = Header(notes=dict(notes or {}), body_is_checked=not holes)
-    if not layout or layout != layout_of(context.base or context.like):
+    known = layout_of(context.base or context.like)
+    if not layout or names_and_shapes(layout) != names_and_shapes(known):
         header.layout = write_layout(layout)
+    elif layout != known:  # As when a server has averaged BatchNorm's counters into floats.
+        header.types = spell_types(layout)
     ways, floors = bytearray(len(layout)), bytearray(len(layout))
     lossy: dict[str, Floats] = {}
     for index, (name, array) in enumerate(arrays.items()):
@@ -126,6 +132,8 @@ def unpack(
         layout = (
             read_layout(header.layout) if header.layout else layout_of(context.base or context.like)
         )
+        if header.types:
+            layout = build_layout(*names_and_shapes(layout), header.types)
         ways = header.ways.ljust(len(layout), b"\0")
         travelling: dict[int, list[Entry]] = {way: [] for way in Way}
         for entry, way in zip(layout, ways, strict=bool(layout)):

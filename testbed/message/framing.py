@@ -59,7 +59,7 @@ class Label(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     round: int = 0
     """In a request, for a seeded codec: when it was coded. A block may be sent again later."""
     like: int = 0
-    """For an update, the number of a version whose names, shapes and types it has."""
+    """For an update, the number of a version whose names and shapes it has."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from functools import partial
 from msgspec.structs import astuple
 
 from testbed.codec.base import Arrays
-from testbed.codec.layout import layout_of
+from testbed.codec.layout import layout_of, names_and_shapes
 from testbed.message.coder import NO_REFERENCE, Author, Coder, Reference
 from testbed.message.feedback import Carried, payable, still_owed
 from testbed.message.framing import LAST_VALUE, Block, Label, Mode, RequestInfo, Seeding
@@ -89,9 +89,10 @@ class ReplyEncoder:
         )
 
     def _laid_out_like(self, arrays: Arrays) -> int:
-        """A version from which the server can tell their names, shapes and types, or 0."""
-        layout, held = layout_of(arrays), self._usable.items()
-        return next((n for n, each in held if layout_of(each.reference.arrays) == layout), 0)
+        """A version from which the server can tell their names and shapes, or 0."""
+        wanted = names_and_shapes(layout_of(arrays))
+        layouts = ((n, layout_of(each.reference.arrays)) for n, each in self._usable.items())
+        return next((n for n, layout in layouts if names_and_shapes(layout) == wanted), 0)
 
     def _with_feedback(
         self, record: str, arrays: Arrays, slot: int, number: int, clipped: bool

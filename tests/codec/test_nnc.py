@@ -329,7 +329,7 @@ CONTROLS = [
     {"qp": -200},
     {"qp": 100},
 ]
-SWITCHES = ["opt_qp", "use_dq", "bnf", "row_skipping", "tca", "hdsp", "transform"]
+SWITCHES = ["opt_qp", "use_dq", "bnf", "row_skipping", "tca", "hdsp", "transform", "subspaces"]
 
 
 @settings(max_examples=150)

@@ -111,6 +111,13 @@ def test_a_whole_model_is_not_damaged(name):
     assert all(error_of(array, decoded[key]) < 1e-3 for key, array in model.items())
 
 
+def test_a_type_that_differs_from_the_base_does_not_bring_the_names_back():
+    arrays = {f"layer{n * 37}.weight": noise(n, 5) for n in range(60)} | {"count": np.array(3)}
+    context = Context(base=arrays | {"count": np.array(2.5)})
+    round_trip(codec(), arrays, context)
+    assert sum(map(len, stream.pack(codec(), arrays, context).head)) < 60
+
+
 def test_the_layout_of_a_shared_base_is_not_sent():
     packed = stream.pack(codec(), update(), Context(base=update(1)))
     assert sum(map(len, packed.head)) == 8
@@ -138,7 +145,7 @@ def test_every_cut_and_every_damaged_byte_is_refused(name):
 def test_a_later_version_is_named():
     data = bytearray(stream.pack(codec(), update()).to_bytes())
     data[2] = header.VERSION + 1
-    with pytest.raises(StreamError, match=r"version 3.*newer testbed"):
+    with pytest.raises(StreamError, match=rf"version {data[2]}.*newer testbed"):
         stream.unpack(codec(), data)
 
 

@@ -23,7 +23,7 @@ class Nnc(Codec):
 
     @property
     def history_depth(self) -> int:
-        return 4 if self.options.hdsp else 2 * self.options.tca
+        return 4 if self.options.hdsp else 2 * (self.options.tca or self.options.has_subspaces)
 
     def warm_up(self) -> None:
         kernels = np.outer(np.arange(8), np.arange(72)).reshape(8, 8, 3, 3).astype(np.float32)
@@ -31,8 +31,9 @@ class Nnc(Codec):
         # Of many processes that start cold, one compiles and the others load its cache.
         with Path(__file__).open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            coded = plain.encode({"": kernels}, Context())
-            plain.decode(memoryview(coded.data), {"": kernels.shape}, Context())
+            for context in (Context(), Context(history=[{"": kernels}])):
+                coded = plain.encode({"": kernels}, context)
+                plain.decode(memoryview(coded.data), {"": kernels.shape}, context)
 
     def encode(self, arrays: Mapping[str, Floats], context: Context) -> Coded:
         from testbed.codec.nnc.encoder import encode

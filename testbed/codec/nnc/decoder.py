@@ -6,14 +6,16 @@ from itertools import accumulate
 from testbed.codec.base import Context, Floats, Shape, StreamError
 from testbed.codec.nnc.basis import LOOK_BACK, MOST_REFLECTORS
 from testbed.codec.nnc.entropy import EntropyDecoder, NumberReader
+from testbed.codec.nnc.history import History
 from testbed.codec.nnc.householder import Basis
+from testbed.codec.nnc.subspace import Sides
 from testbed.codec.nnc.syntax import STEP_LIMIT, Tile, TileLayout, Tools, slices_of
 from testbed.codec.nnc.threads import threads
 
 
 def decode(data: memoryview, shapes: Mapping[str, Shape], context: Context) -> dict[str, Floats]:
     numbers = NumberReader(data)
-    if numbers.read(0, Tools.SLICES) != Tools.SLICES:
+    if numbers.read(0, ~Tools(0)) != Tools.SLICES:
         return _decode_slice(data, shapes, context)
     slices = slices_of(shapes)
     sizes = [numbers.read(0, len(data)) for _ in slices]
@@ -28,8 +30,15 @@ def _decode_slice(
     data: memoryview, shapes: Mapping[str, Shape], context: Context
 ) -> dict[str, Floats]:
     numbers = NumberReader(data)
-    tools = Tools(numbers.read(0, Tools.SLICES - 1))
-    layout = TileLayout(shapes, tools, context.history)
+    tools = Tools(numbers.read(0, ~Tools(0)))
+    layout = TileLayout(shapes, tools)
+
+    def read_subspaces(index: int, past: History) -> None:
+        tile = layout.tiles[index]
+        for side in ~Sides(numbers.read(0, ~Sides(0))):
+            tile.adopt(past, side, tile.subspace(past, side))
+
+    layout.learn(context.history, read_subspaces)
     families = _read_families(numbers, layout) if Tools.TRANSFORM in tools else []
     rotated = [Tools.ROTATION in tools and numbers.read(0, 1) for _ in layout.tiles]
     common = numbers.read(-STEP_LIMIT, STEP_LIMIT)
@@ -38,7 +47,7 @@ def _decode_slice(
     decoder = EntropyDecoder([tile.shape for tile in layout.tiles], numbers.rest())
     for rank, members in families:
         if rank:
-            basis = Basis(decoder.read((rank, members[0].shape[0]), layout.basis_mode))
+            basis = Basis.from_levels(decoder.read((rank, members[0].shape[0]), layout.basis_mode))
             for tile in members:
                 tile.basis = basis
     layout.tiles = [t.rotated() if r else t for t, r in zip(layout.tiles, rotated, strict=True)]

@@ -64,6 +64,7 @@ class _MessageEncoder:
             + Tools.TCA * options.tca
             + Tools.HDSP * options.hdsp
             + Tools.ACTIVATIONS * (context.kind == "transient")
+            + Tools.SUBSPACES * (options.has_subspaces and bool(context.history))
         )
         self._each, self._may_rotate = each, options.transforms
         self._slices: list[SliceEncoder] = each(

@@ -18,13 +18,13 @@ _SIGNIFICANT, _LARGE = 1e-6, 2.0  # Below the first, a value is the rounding of 
 
 @dataclass(frozen=True)
 class History:
-    squares: list[Floats]
-    """Of the tile's values in each earlier update, the newest first, with a mean of 1."""
+    tiles: list[Floats]
+    """In each earlier update, the newest first, scaled to a mean square of 1."""
 
     def profile(self, frequencies: int) -> tuple[Floats, Floats]:
         """The mean square of each frequency and of each channel, raised off zero."""
         # Sums down the columns and cumsum add in order on every machine. Other sums may not.
-        columns = sum(np.add.reduce(squares, axis=0) for squares in self.squares)
+        columns = sum(np.add.reduce(np.square(tile), axis=0) for tile in self.tiles)
         table = np.asarray(columns).reshape(frequencies, -1)
         by_frequency, by_channel = table.cumsum(axis=1)[:, -1], table.cumsum(axis=0)[-1]
         total = by_frequency.cumsum()[-1]
@@ -36,12 +36,13 @@ class History:
 
     def hints(self, tca: bool, hdsp: bool) -> NDArray[np.uint8]:
         """For each value 1 to 4: never significant, not last time, significant, and large."""
-        hints = np.full(self.squares[0].shape, 2, np.uint8)
+        squares = [np.square(tile) for tile in self.tiles]
+        hints = np.full(squares[0].shape, 2, np.uint8)
         if tca:
-            hints += self.squares[0] > _SIGNIFICANT
-            hints += self.squares[0] > _LARGE
+            hints += squares[0] > _SIGNIFICANT
+            hints += squares[0] > _LARGE
         if hdsp:
-            hints -= np.maximum.reduce(self.squares) <= _SIGNIFICANT
+            hints -= np.maximum.reduce(squares) <= _SIGNIFICANT
         return hints
 
 
@@ -55,9 +56,9 @@ def history_of(name: str, tiling: Tiling, history: Sequence[Arrays]) -> list[His
         if array.dtype != np.float32:
             with np.errstate(over="ignore"):
                 array = array.astype(np.float32)
-        for squares, values in zip(found, tiling.to_tiles(array), strict=True):
+        for tiles, values in zip(found, tiling.to_tiles(array), strict=True):
             energy = float(energies_of(values)[0])
             if 0 < energy < np.inf:
                 rescale(values.reshape(-1), math.sqrt(values.size / energy))
-                squares.append(np.square(values, out=values))
-    return [History(squares) if squares else None for squares in found]
+                tiles.append(values)
+    return [History(tiles) if tiles else None for tiles in found]

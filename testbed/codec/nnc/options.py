@@ -47,6 +47,8 @@ class NncOptions(Settings):
     """Takes contexts from whether a value has been significant in recent updates."""
     transform: bool | Literal["auto"] = "auto"
     """Codes arrays in a basis that suits them; `auto`: unless `sparsity` or `bitdepth`."""
+    subspaces: bool = True
+    """With `transform`: also uses the bases of the last two updates, which cost no bytes."""
 
     @model_validator(mode="after")
     def _one_control(self) -> Self:
@@ -71,3 +73,7 @@ class NncOptions(Settings):
     @property
     def transforms(self) -> bool:
         return not (self.sparsity or self.bitdepth) if self.transform == "auto" else self.transform
+
+    @property
+    def has_subspaces(self) -> bool:
+        return self.subspaces and self.transforms

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from testbed.codec.base import Context, Floats
 from testbed.codec.nnc.basis import Family, find_families
 from testbed.codec.nnc.entropy import EntropyEncoder, write_numbers
+from testbed.codec.nnc.history import History
 from testbed.codec.nnc.householder import Basis
 from testbed.codec.nnc.linear import energies_of, rescale
 from testbed.codec.nnc.rate_control import Attempt, RateControl
 from testbed.codec.nnc.rate_distortion import Numbers, split_if_uneven
 from testbed.codec.nnc.rows import TileMode
+from testbed.codec.nnc.subspace import Sides, gathers
 from testbed.codec.nnc.syntax import TileLayout, Tools, step_index, step_size
 from testbed.codec.nnc.tables import LARGEST
 from testbed.codec.rotation import rotate
@@ -32,7 +34,7 @@ class SliceEncoder:
         self, arrays: Mapping[str, Floats], tools: Tools, context: Context, has_goal: bool
     ) -> None:
         shapes = {name: array.shape for name, array in arrays.items()}
-        self.layout = TileLayout(shapes, tools, context.history)
+        self.layout = TileLayout(shapes, tools)
         self._tools, self._has_goal = tools, has_goal
         self._encoder = EntropyEncoder([tile.shape for tile in self.layout.tiles])
         self._links: list[int] = []
@@ -42,6 +44,8 @@ class SliceEncoder:
             values, unit = _in_safe_range(arrays[name])
             self.values += tiling.to_tiles(values)
             self._units += [unit] * len(tiling.tiles)
+        self._plain_sides: list[int] = []
+        self.layout.learn(context.history, self._choose_subspaces)
         self._families: list[Family] = []
         if Tools.TRANSFORM in tools:
             matrices = (i for i, tile in enumerate(self.layout.tiles) if tile.may_have_basis)
@@ -76,7 +80,8 @@ class SliceEncoder:
                 links[index] = [bisect(starts, index) - number]
             if len(directions):
                 step, mode = noise**-0.5, self.layout.basis_mode
-                basis = Basis(self._encoder.write(directions, step, self._price(mode), mode)[0])
+                levels, _ = self._encoder.write(directions, step, self._price(mode), mode)
+                basis = Basis.from_levels(levels)
                 for index in family.members:
                     self.layout.tiles[index].basis = basis
                     basis.apply(self.values[index])
@@ -118,9 +123,9 @@ class SliceEncoder:
             errors.append(errors[-1] + error * step**2)
             sizes.append(self._encoder.size() - start)
         rotated = [int(tile.is_rotated) for tile in tiles]
-        numbers = [int(self._tools), *self._links]
+        numbers = [int(self._tools), *self._plain_sides, *self._links]
         if any(rotated):
-            numbers = [int(self._tools | Tools.ROTATION), *self._links, *rotated]
+            numbers = [int(self._tools | Tools.ROTATION), *numbers[1:], *rotated]
         middle = sorted(steps)[len(steps) // 2]
         data = write_numbers([*numbers, middle, *(step - middle for step in steps)])
         return Attempt(
@@ -130,6 +135,16 @@ class SliceEncoder:
             np.array(octaves),
             {"error": np.diff(errors), "bytes": np.diff(sizes)},
         )
+
+    def _choose_subspaces(self, index: int, past: History) -> None:
+        tile, plain = self.layout.tiles[index], Sides(0)
+        for side in Sides:
+            basis = tile.subspace(past, side)
+            if gathers(basis, tile.lines(self.values[index], side)):
+                tile.adopt(past, side, basis)
+            else:
+                plain |= side
+        self._plain_sides.append(int(plain))
 
     def _price(self, mode: TileMode) -> float:
         """A fixed step without the trellis is plain uniform quantisation, which ignores bits."""

@@ -2,19 +2,18 @@
 
 A slice is a list of numbers and then one arithmetic code:
 
-    numbers  the tools; with the transform, each matrix's link to a basis and each basis's rank;
-             with rotation, whether each tile has it; the common step, and each tile's distance
-             from it
+    numbers  the tools; with subspaces, the sides of each matrix that go without one; with the
+             transform, each matrix's link to a basis and each basis's rank; with rotation, whether
+             each tile has it; the common step, and each tile's distance from it
     code     each basis, and then each tile: vectors first, then matrices
 
 Most messages are one slice. A large one starts with the numbers SLICES and each slice's size.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntFlag, auto
-from itertools import zip_longest
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from testbed.codec.nnc.history import History, history_of
 from testbed.codec.nnc.householder import Basis
 from testbed.codec.nnc.linear import rescale
 from testbed.codec.nnc.rows import NO_PRIORS, Priors, TileMode
+from testbed.codec.nnc.subspace import MOST_VALUES, Sides, leading_basis
 from testbed.codec.nnc.tables import BASIS, MATRIX, VECTOR
 from testbed.codec.nnc.tiles import Tiling, tiling_of
 from testbed.codec.rotation import rotate
@@ -43,6 +43,7 @@ class Tools(IntFlag):
     ACTIVATIONS = auto()
     ROTATION = auto()
     SLICES = auto()
+    SUBSPACES = auto()
 
 
 @dataclass(slots=True)
@@ -52,6 +53,10 @@ class Tile:
     shape: Shape
     is_matrix: bool
     mode: TileMode
+    channels: int
+    """Its columns hold so many, once for each frequency."""
+    subspaces: tuple[tuple[Sides, Basis], ...] = ()
+    """In the order in which they are applied, before the basis."""
     basis: Basis | None = None
     priors: Priors = NO_PRIORS
     is_rotated: bool = False
@@ -64,6 +69,19 @@ class Tile:
     @property
     def may_have_basis(self) -> bool:
         return self.is_matrix and self.shape[0] * self.shape[1] >= _SMALLEST_WITH_BASIS
+
+    def lines(self, values: Floats, side: Sides) -> Floats:
+        """A view whose rows are the tile's rows, or its channels."""
+        return values if side == Sides.ROWS else values.reshape(-1, self.channels).T
+
+    def subspace(self, past: History, side: Sides) -> Basis:
+        return leading_basis([self.lines(tile, side) for tile in past.tiles[:2]])
+
+    def adopt(self, past: History, side: Sides, basis: Basis) -> None:
+        """The past is turned too, so that it still tells what to expect in each column."""
+        self.subspaces += ((side, basis),)
+        for tile in past.tiles:
+            basis.apply(self.lines(tile, side))
 
     def learn(self, past: History, tools: Tools) -> None:
         if Tools.TCA in tools:
@@ -78,9 +96,7 @@ class Tile:
 class TileLayout:
     """The tiles of a slice, in the order in which they are coded."""
 
-    def __init__(
-        self, shapes: Mapping[str, Shape], tools: Tools, history: Sequence[Arrays]
-    ) -> None:
+    def __init__(self, shapes: Mapping[str, Shape], tools: Tools) -> None:
         transform, transient = Tools.TRANSFORM in tools, Tools.ACTIVATIONS in tools
         trellis, skipping = Tools.TRELLIS in tools, Tools.ROW_SKIPPING in tools
         tilings = {name: tiling_of(shape, transform, transient) for name, shape in shapes.items()}
@@ -89,10 +105,9 @@ class TileLayout:
         )
         self.basis_mode = TileMode(BASIS, int(trellis), False, True)
         self.tiles: list[Tile] = []
-        remembers = history and tools & (Tools.TCA | Tools.HDSP)
+        self._tools = tools
         for name, tiling in self.tilings.items():
-            pasts = history_of(name, tiling, history) if remembers and tiling.is_matrix else []
-            for shape, past in zip_longest(tiling.tiles, pasts):
+            for shape in tiling.tiles:
                 mode = TileMode(
                     group=MATRIX if tiling.is_matrix else VECTOR,
                     trellis=int(trellis and math.prod(shape) >= _SHORTEST_TRELLIS),
@@ -100,9 +115,24 @@ class TileLayout:
                     triangular=False,
                     frequencies=1 if tiling.transposed else math.prod(tiling.kernel),
                 )
-                self.tiles.append(Tile(name, shape, tiling.is_matrix, mode))
+                channels = shape[1] // mode.frequencies
+                self.tiles.append(Tile(name, shape, tiling.is_matrix, mode, channels))
+
+    def learn(self, history: Sequence[Arrays], choose: Callable[[int, History], None]) -> None:
+        """`choose` gives a tile its subspaces. It is called for each that may have some."""
+        if not (history and self._tools & (Tools.TCA | Tools.HDSP | Tools.SUBSPACES)):
+            return
+        first = 0
+        for name, tiling in self.tilings.items():
+            pasts = history_of(name, tiling, history) if tiling.is_matrix else []
+            for index, past in enumerate(pasts, first):
+                tile = self.tiles[index]
                 if past:
-                    self.tiles[-1].learn(past, tools)
+                    fits = tile.may_have_basis and math.prod(tile.shape) <= MOST_VALUES
+                    if fits and Tools.SUBSPACES in self._tools:
+                        choose(index, past)
+                    tile.learn(past, self._tools)
+            first += len(tiling.tiles)
 
     def reconstruct(self, levels: list[Floats], steps: list[int]) -> dict[str, Floats]:
         """The arrays, from each tile's levels and step. It uses up `levels`, to save memory."""
@@ -117,6 +147,8 @@ class TileLayout:
                     values[:] = rotate(values, backward=True)
                 if tile.basis:
                     tile.basis.apply(values, backward=True)
+                for side, basis in reversed(tile.subspaces):
+                    basis.apply(tile.lines(values, side), backward=True)
                 if steps[index] != greatest:
                     rescale(values.reshape(-1), step_size(steps[index]) / step_size(greatest))
             arrays[name] = tiling.to_array(levels[first:])
