@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchmarks.codec.loops import Ladder, Loop, compare
+from scipy.special import stdtrit
+
+from benchmarks.codec.loops import Ladder, Loop, compare, measure_case
 from benchmarks.codec.scheduled import scheduled_peers
 from benchmarks.command import run_parts
 from benchmarks.table import Result
@@ -14,6 +17,8 @@ _HERE = Path(__file__).parent
 _SHARES = [1, 0.6, 0.35, 0.2, 0.1, 0.06, 0.03, 0.02, 0.01, 0.006, 0.003, 0.002, 0.001, 0.0005]
 _RATIOS = [0.1, 0.05, 0.03, 0.02, 0.014, 0.009, 0.006, 0.004, 0.0025, 0.0015, 0.001, 0.0005, 0.0002]
 _QPS = range(-70, 0, 3)
+_TINY_LM_SEEDS = 10
+_SPARING = "benchmarks.codec.vectors:SparedVectors"
 
 
 def _ladder(name: str, option: str, values: Iterable[float], first: float, **fixed: Any) -> Ladder:
@@ -37,11 +42,22 @@ LADDERS = {
 }
 
 
-def _decaying(name: str, scenario: dict[str, Any], **firsts: float) -> Loop:
+def _decaying(name: str, scenario: dict[str, Any], seeds: int = 5, **firsts: float) -> Loop:
     """A job whose learning rate falls, where NNCodec may do better with a step that follows it."""
     ladders = {key: each.starting_at(firsts.get(key, each.first)) for key, each in LADDERS.items()}
     falling = Ladder(scheduled_peers(scenario, _QPS), firsts["nncodec"] + 6, one_worker=True)
-    return Loop(name, scenario, {"nnc": ladders["nnc"], "nncodec-falling": falling} | ladders)
+    return Loop(
+        name, scenario, {"nnc": ladders["nnc"], "nncodec-falling": falling} | ladders, seeds
+    )
+
+
+def _with_batch_norm(loop: Loop) -> Loop:
+    """The codecs that keep few magnitudes do better if they spare its statistics."""
+    ladders = dict(loop.ladders)
+    for name in ("stc", "fedzip", "sign", "topk"):
+        rungs = {at: {"name": _SPARING, "codec": each} for at, each in ladders[name].rungs.items()}
+        ladders[name] = replace(ladders[name], rungs=rungs)
+    return replace(loop, ladders=ladders)
 
 
 _SIZE = {"clients": 4, "rounds": 8}
@@ -51,23 +67,25 @@ LOOPS = {
     loop.name: loop
     for loop in (
         Loop("digits", {"app": "digits", **_SIZE}, LADDERS),
-        _decaying(
-            "cifar",
-            {"app": "cifar", "config": _CIFAR, **_SIZE},
-            nnc=0.014,
-            nncodec=-34,
-            stc=0.35,
-            fedzip=0.6,
-            rlgamma=0.25,
-            eden=2,
-            powersgd=8,
-            qsgd=7,
-            topk=0.06,
+        _with_batch_norm(
+            _decaying(
+                "cifar",
+                {"app": "cifar", "config": _CIFAR, **_SIZE},
+                nnc=0.014,
+                nncodec=-34,
+                stc=0.35,
+                fedzip=0.35,
+                rlgamma=0.25,
+                eden=2,
+                powersgd=8,
+                qsgd=7,
+                topk=0.06,
+            )
         ),
         _decaying(
             "v2x",
             {"app": "v2x", "config": _V2X, "clients": 5, "rounds": 20},
-            nnc=0.009,
+            nnc=0.006,
             nncodec=-28,
             stc=0.2,
             fedzip=0.35,
@@ -76,16 +94,24 @@ LOOPS = {
             powersgd=2,
             topk=0.02,
         ),
-        _decaying(
-            "resnet18",
-            {"app": str(_HERE / "resnet18"), "clients": 4, "rounds": 5},
-            nncodec=-28,
-            powersgd=4,
+        _with_batch_norm(
+            _decaying(
+                "resnet18",
+                {"app": str(_HERE / "resnet18"), "clients": 4, "rounds": 5},
+                seeds=3,
+                nnc=0.0025,
+                nncodec=-34,
+                stc=0.2,
+                fedzip=0.2,
+                rlgamma=0.25,
+                powersgd=16,
+                topk=0.02,
+            )
         ),
         _decaying(
             "lora",
             {"app": str(_HERE / "lora"), **_SIZE},
-            nnc=0.02,
+            nnc=0.014,
             nncodec=-31,
             stc=0.2,
             fedzip=0.35,
@@ -117,6 +143,17 @@ def lora(folder: Path) -> Iterator[Result]:
     return compare(LOOPS["lora"], folder)
 
 
+def tiny_lm(folder: Path) -> Iterator[Result]:
+    """`v2x` at 1% of the bytes, envelopes included, with Student's 95% interval."""
+    runs = measure_case(
+        LOOPS["v2x"], folder, _TINY_LM_SEEDS, "nnc", {"name": "nnc", "ratio": 0.0099}
+    )
+    lost, margin = -runs["change"].mean(), stdtrit(len(runs) - 1, 0.975) * runs["change"].sem()
+    measured = f"{lost:.2f} ({lost - margin:.2f} to {lost + margin:.2f})"
+    label = f"tiny LM: points lost at {runs['share'].mean():.2%} of the bytes"
+    yield Result(label, measured, "<= 0.35", lost + margin <= 0.35)
+
+
 def overall(folder: Path) -> Iterator[Result]:
     """From the jobs that have been run. It gives a verdict only on all of them."""
     files = {name: folder.parent / name / "ratio" for name in LOOPS}
@@ -127,4 +164,6 @@ def overall(folder: Path) -> Iterator[Result]:
 
 
 if __name__ == "__main__":
-    run_parts("codec", [digits, cifar, v2x, resnet18, lora, overall], (56, 24, 8), resumes=True)
+    run_parts(
+        "codec", [digits, cifar, v2x, resnet18, lora, overall, tiny_lm], (56, 24, 8), resumes=True
+    )

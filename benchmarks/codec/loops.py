@@ -48,9 +48,9 @@ class Loop:
 
 def compare(loop: Loop, folder: Path) -> Iterator[Result]:
     """Finished runs in the folder are kept, so it can be stopped and called again."""
-    measure = partial(_measure, loop, folder, loop.seeds)
+    measure = partial(measure_case, loop, folder, loop.seeds)
     rivals = {name: ladder for name, ladder in loop.ladders.items() if name != "nnc"}
-    climbed = screen(rivals, partial(_measure, loop, folder, 1), measure)
+    climbed = screen(rivals, partial(measure_case, loop, folder, 1), measure)
     climbed["nnc"] = pd.concat(climb("nnc", loop.ladders["nnc"], math.inf, measure))
     needs = dict[str, float]()
     for name, rungs in climbed.items():
@@ -122,13 +122,13 @@ def _needed(name: str, rungs: pd.DataFrame) -> tuple[float, str]:
     return share, _written(100 * share, 100 * error)
 
 
-def _measure(
+def measure_case(
     loop: Loop, folder: Path, seeds: int, case: str, codec: Any, one_worker: bool = False
 ) -> pd.DataFrame:
     """A row a seed, with the change from the uncompressed run of that seed."""
     with _on_one_core(one_worker):
         scores = _scores(loop, codec, seeds, folder / case.replace(" ", "_"))
-    change = scores - _scores(loop, "none", loop.seeds, folder / "none").loc[scores.index]
+    change = scores - _scores(loop, "none", seeds, folder / "none")
     scores = scores.assign(case=case, change=change["accuracy"], loss_change=change["loss"])
     return scores.reset_index()
 

@@ -15,7 +15,7 @@ from testbed.codec.base import Arrays, Context
 from testbed.codec.measure import relative_error
 from testbed.codec.nnc import Nnc
 
-_OFF = dict.fromkeys(("use_dq", "row_skipping", "tca", "transform"), False)
+_OFF = dict.fromkeys(("use_dq", "row_skipping", "tca", "transform", "subspaces"), False)
 # Each row keeps the options of those above it.
 _SERIES: dict[str, list[dict[str, Any]]] = {
     "the slides' order, at one step": [
@@ -33,6 +33,7 @@ _SERIES: dict[str, list[dict[str, Any]]] = {
         {"use_dq": True},
         {"transform": True},
         {"tca": True},
+        {"subspaces": True},
     ],
 }
 
