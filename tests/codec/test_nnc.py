@@ -165,6 +165,16 @@ def test_no_array_is_starved_by_one_that_holds_most_of_the_energy(loud, control)
     assert max(error_of(array, decoded[name]) for name, array in arrays.items()) < 0.33
 
 
+def test_large_layers_that_hardly_move_do_not_take_the_budget_from_those_that_do():
+    arrays = {f"early{n}": noise(n, 16 << n, 64 << n, scale=4.0**-n) for n in range(4)}
+    arrays |= {f"late{n}": noise(n, 256, 1024, scale=0.005 / (1 + n)) for n in range(3)}
+    errors = [
+        relative_error(arrays, round_trip(codec(ratio=ratio), arrays)[0])
+        for ratio in (0.005, 0.01, 0.02, 0.03)
+    ]
+    assert errors == sorted(errors, reverse=True) and errors[2] < 0.005
+
+
 def test_tiny_arrays_are_not_rounded_away():
     arrays = update() | {str(n): noise(n, 1 + n % 12, scale=0.003) for n in range(200)}
     decoded, _ = round_trip(codec(error=0.3), arrays)

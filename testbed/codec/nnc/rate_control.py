@@ -2,7 +2,7 @@
 
 One common step gives the least error for the bytes, but two rules guard weak arrays. Small arrays
 with outsized values, such as BatchNorm's statistics, add little to the error that is allowed. And
-no tile's own relative error may lie far above the message's.
+no tile's own relative error may lie far above the message's, as far as a byte budget can afford it.
 
 Steps are base-2 logarithms here.
 """
@@ -22,6 +22,7 @@ from testbed.codec.nnc.rate_distortion import Bounds, Measure, Numbers, RdModel
 # tiles far weaker than _WEAK times the mean power.
 _LEAST_ODDS, _MOST_ODDS, _WEAK = 1.25, 4, 0.1
 _FEW_VALUES = 48
+_GUARDS_SHARE = 0.1  # Of a byte budget.
 
 _AIMS = (0.992, 0.98)  # Shares of the goal, for the steered tries.
 _NEAR_ENOUGH = 0.975  # A share of the aim.
@@ -112,9 +113,26 @@ def allocate(model: RdModel, bounds: Bounds, goal: Goal, target: float) -> tuple
     shares = odds * error / (1 + (odds - 1) * error)
     # A few values are cheap to keep, and too few for an average to protect them.
     shares *= model.sizes / (model.sizes + _FEW_VALUES)
-    highest = np.minimum(bounds.highest, model.steps_for(shares * model.energies))
-    bounds = bounds._replace(highest=highest)
-    return model.common_step(bounds, goal.measure, target), bounds
+    guarded = bounds._replace(
+        highest=np.minimum(bounds.highest, model.steps_for(shares * model.energies))
+    )
+    if goal.measure == "bytes":
+        guarded = _affordable(model, bounds, guarded, target)
+    return model.common_step(guarded, goal.measure, target), guarded
+
+
+def _affordable(model: RdModel, bounds: Bounds, guarded: Bounds, budget: float) -> Bounds:
+    """The cheapest guards.
+
+    In fine-tuning, the largest layers move least. Guarding those would starve all that do move.
+    """
+    common = model.common_step(bounds, "bytes", budget)
+    costs = model.of("bytes", guarded.steps(common)) - model.of("bytes", bounds.steps(common))
+    order = costs.argsort(kind="stable")
+    too_dear = order[costs[order].cumsum() > _GUARDS_SHARE * budget]
+    highest = guarded.highest.copy()
+    highest[too_dear] = bounds.highest[too_dear]
+    return bounds._replace(highest=highest)
 
 
 def limit_of(goal: Goal, model: RdModel) -> float:
