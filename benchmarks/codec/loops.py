@@ -48,9 +48,13 @@ class Loop:
 
 def compare(loop: Loop, folder: Path) -> Iterator[Result]:
     """Finished runs in the folder are kept, so it can be stopped and called again."""
-    measure = partial(measure_case, loop, folder, loop.seeds)
+    measure = partial(measure_case, loop, folder, range(loop.seeds))
+    plain = measure("none", "none")
+    # Where the uncompressed run was lucky, no codec comes within a point of it.
+    median = int(plain.sort_values("accuracy")["seed"].iloc[loop.seeds // 2])
+    one_seed = partial(measure_case, loop, folder, range(median, median + 1))
     rivals = {name: ladder for name, ladder in loop.ladders.items() if name != "nnc"}
-    climbed = screen(rivals, partial(measure_case, loop, folder, 1), measure)
+    climbed = screen(rivals, one_seed, measure)
     climbed["nnc"] = pd.concat(climb("nnc", loop.ladders["nnc"], math.inf, measure))
     needs = dict[str, float]()
     for name, rungs in climbed.items():
@@ -58,7 +62,7 @@ def compare(loop: Loop, folder: Path) -> Iterator[Result]:
         label = f"{loop.name}: % of the bytes for {LEVEL} point, {name}"
         yield Result(f"{label}; seeds: {rungs['seed'].nunique()}", measured)
 
-    runs = pd.concat([measure("none", "none"), *climbed.values()])
+    runs = pd.concat([plain, *climbed.values()])
     rival = min(rivals, key=needs.__getitem__)
     ratio = needs["nnc"] / needs[rival] if math.isfinite(needs[rival]) else math.nan
     _, error = jackknife(lambda r: _share_near("nnc", r) / _share_near(rival, r), runs)
@@ -123,7 +127,7 @@ def _needed(name: str, rungs: pd.DataFrame) -> tuple[float, str]:
 
 
 def measure_case(
-    loop: Loop, folder: Path, seeds: int, case: str, codec: Any, one_worker: bool = False
+    loop: Loop, folder: Path, seeds: range, case: str, codec: Any, one_worker: bool = False
 ) -> pd.DataFrame:
     """A row a seed, with the change from the uncompressed run of that seed."""
     with _on_one_core(one_worker):
@@ -133,12 +137,12 @@ def measure_case(
     return scores.reset_index()
 
 
-def _scores(loop: Loop, codec: Any, seeds: int, folder: Path) -> pd.DataFrame:
+def _scores(loop: Loop, codec: Any, seeds: range, folder: Path) -> pd.DataFrame:
     """A row a seed."""
-    scenario = loop.scenario | _VIRTUAL
+    scenario = loop.scenario | _VIRTUAL | {"seed": seeds.start}
     cases = {"run": {"codec": codec}}
     runs = testbed.sweep(
-        scenario, cases=cases, repeats=seeds, out=folder, run_reports=False, quiet=True
+        scenario, cases=cases, repeats=len(seeds), out=folder, run_reports=False, quiet=True
     )
     scores = runs.set_index(["case", "seed"])
     if (scores["status"] != "completed").any():
