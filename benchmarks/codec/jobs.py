@@ -103,7 +103,7 @@ LOOPS = {
                 nncodec=-34,
                 stc=0.2,
                 fedzip=0.2,
-                rlgamma=0.25,
+                rlgamma=2**-5,
                 powersgd=16,
                 topk=0.02,
             )
