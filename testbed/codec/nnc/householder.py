@@ -13,7 +13,7 @@ from testbed.codec.base import Array, Floats
 from testbed.core.compiler import kernel, noinline
 
 PANEL = 16
-"""Columns that are reflected together. They stay in the nearest cache."""
+"""Columns that are reflected together, in the nearest cache. Also a stream's rank of subspaces."""
 _ROWS_A_SUM = 4
 
 

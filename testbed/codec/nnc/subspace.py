@@ -1,7 +1,7 @@
 """Bases that cost no bytes, since both ends find them in the earlier updates that they share.
 
 What clients agree on stays in much the same subspace from round to round. It is found by
-orthogonal iteration (Golub and Van Loan, Matrix Computations, 8.2.4), which both ends must repeat
+orthogonal iteration (Golub and Van Loan, Matrix Computations), which both ends must repeat
 to the bit. So the factors of each product are whole numbers, and small enough that BLAS adds
 them up exactly in any order.
 """
@@ -19,9 +19,8 @@ MOST_VALUES = 2**22
 """Of a tile. Its sides are then at most 2**20, and a sum of products stays below 2**53."""
 _UPDATE_PEAK, _VECTOR_PEAK = 2.0**11, 2.0**19
 _ITERATIONS = 2
-_WORTH_IT = (
-    0.997  # Less gain may be chance, and would spoil values that suit the coder as they are.
-)
+# Less gain may be chance, and would spoil values that suit the coder as they are.
+_WORTH_IT = 0.997
 
 
 class Sides(IntFlag):
