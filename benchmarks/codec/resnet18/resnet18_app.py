@@ -76,6 +76,14 @@ def load(settings: Settings, part: Part) -> Images:
     return Images(images.pixels[:count], images.labels[:count])
 
 
-classifier = Classifier(Settings, resnet18, load, data.augment)
+def adamw(model: nn.Module, settings: Settings, rate: float) -> torch.optim.AdamW:
+    """These weights learn slowly under SGD, which ends some ten points lower at its best rate."""
+    betas = settings.momentum, 0.999
+    return torch.optim.AdamW(
+        model.parameters(), rate, betas, weight_decay=settings.weight_decay, fused=True
+    )
+
+
+classifier = Classifier(Settings, resnet18, load, data.augment, adamw)
 server = classifier.server_app()
 client = classifier.client_app()

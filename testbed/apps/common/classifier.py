@@ -27,6 +27,7 @@ class Classifier(Generic[S]):
     model: Callable[[], nn.Module]
     load: Callable[[S, Part], Images]
     augment: Callable[[Tensor], Tensor] = lambda inputs: inputs
+    optimizer: Callable[[nn.Module, S, float], torch.optim.Optimizer] = sgd
 
     def server_app(self) -> ServerApp:
         app = ServerApp()
@@ -56,7 +57,8 @@ class Classifier(Generic[S]):
     def _train(self, message: Message, context: Context) -> Message:
         settings, images, model, device = self._unpack(message, context, "train")
         server_round = federation.config_number(message, "server-round")
-        optimizer = sgd(model, settings, federation.learning_rate(settings, server_round))
+        rate = federation.learning_rate(settings, server_round)
+        optimizer = self.optimizer(model, settings, rate)
         losses = []
         for chosen in shuffled_batches(len(images), settings.batch_size, settings.local_epochs):
             inputs, labels = images.batch(chosen, device)

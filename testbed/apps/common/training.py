@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim import Optimizer
 
 from testbed.apps.common.images import Images
 from testbed.apps.common.partitions import Indices
@@ -37,7 +38,7 @@ def sgd(model: nn.Module, settings: ImageSettings, rate: float) -> torch.optim.S
     )
 
 
-def descend(optimizer: torch.optim.SGD, output: Tensor, gradients: Tensor | None = None) -> None:
+def descend(optimizer: Optimizer, output: Tensor, gradients: Tensor | None = None) -> None:
     """One step down a loss, or along the `gradients` of an inner layer's output."""
     optimizer.zero_grad()
     output.backward(gradients)
