@@ -49,6 +49,8 @@ class NncOptions(Settings):
     """Codes arrays in a basis that suits them; `auto`: unless `sparsity` or `bitdepth`."""
     subspaces: bool = True
     """With `transform`: also uses the bases of the last two updates, which cost no bytes."""
+    sensitivity: bool = True
+    """Under `ratio` or the defaults: finer steps for small layers, where they differ widely."""
 
     @model_validator(mode="after")
     def _one_control(self) -> Self:
@@ -73,6 +75,11 @@ class NncOptions(Settings):
     @property
     def transforms(self) -> bool:
         return not (self.sparsity or self.bitdepth) if self.transform == "auto" else self.transform
+
+    @property
+    def weighs_arrays(self) -> bool:
+        """`error` asks for the fewest bytes for a plain error, which takes one common step."""
+        return self.sensitivity and not (self.error or self.fixes_steps or self.opt_qp)
 
     @property
     def has_subspaces(self) -> bool:

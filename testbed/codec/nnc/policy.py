@@ -9,6 +9,7 @@ from testbed.codec.base import Context, Floats
 from testbed.codec.nnc.options import LOWEST_QP, NncOptions
 from testbed.codec.nnc.rate_control import ErrorRange, Goal
 from testbed.codec.nnc.rate_distortion import Bounds
+from testbed.codec.nnc.sensitivity import step_offsets
 from testbed.codec.nnc.syntax import STEPS_AN_OCTAVE, Tile, step_index, step_size
 
 _NONWEIGHT_QP = -75
@@ -46,7 +47,8 @@ def goal_of(
 def bounds_of(
     options: NncOptions, arrays: Mapping[str, Floats], context: Context, tiles: Sequence[Tile]
 ) -> Bounds:
-    offsets = np.zeros(len(tiles))
+    by_array = step_offsets(arrays, context.base) if options.weighs_arrays else {}
+    offsets = np.array([by_array.get(tile.name, 0.0) for tile in tiles])
     lowest, highest = offsets - np.inf, offsets + np.inf
     shifts = _qp_shifts(arrays, options.qp) if options.opt_qp else {}
     vector_qp = options.nonweight_qp

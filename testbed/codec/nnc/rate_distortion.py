@@ -76,12 +76,10 @@ class RdModel:
         self.sizes = sizes
         self.energies = np.add.reduceat(energies, stops - counts)
         powers = self.energies / sizes
-        order = powers.argsort()
-        median = powers[order[sizes[order].cumsum().searchsorted(sizes.sum() / 2)]]
-        ordinary = np.minimum(powers, _OUTSIZED * median) @ sizes
+        ordinary = np.minimum(powers, _OUTSIZED * weighted_median(powers, sizes)) @ sizes
         self.counted_energy = float(min(self.energies.sum(), (1 + _OUTSIZED_SHARE) * ordinary))
         """The energy that `error` is a share of."""
-        faintest = math.log2(powers[order[0]] / noise)
+        faintest = math.log2(powers.min() / noise)
         self._keeps_all, self._keeps_nothing = faintest / 2 - 30, octaves.max() / 2 + 4
 
     def of(self, measure: Measure, steps: Numbers) -> Numbers:
@@ -104,6 +102,11 @@ class RdModel:
         low, high, work = self._keeps_all, self._keeps_nothing, np.empty((2, len(self.sizes)))
         rising = measure == "error"
         return _bisect(self._models[measure], bounds, float(target), rising, low, high, work)
+
+
+def weighted_median(numbers: Numbers, sizes: NDArray[np.int64]) -> float:
+    order = numbers.argsort()
+    return float(numbers[order[sizes[order].cumsum().searchsorted(sizes.sum() / 2)]])
 
 
 def split_if_uneven(rows: Numbers, tile: Floats) -> Numbers:
