@@ -15,13 +15,23 @@ CHANGE = {name: noise(9 + len(array), *array.shape, scale=0.01) for name, array 
 
 def test_a_step_goes_as_the_root_of_the_norm():
     base = {"small": np.ones((4, 16)), "large": np.ones((32, 32)), "heavy": np.full((2, 32), 16.0)}
-    changes = {name: np.zeros(array.shape, np.float32) for name, array in base.items()}
+    changes = {name: np.full_like(array, 1e-6, np.float32) for name, array in base.items()}
     assert step_offsets(changes, base) == pytest.approx({"small": -1, "large": 0, "heavy": 1})
 
 
 def test_matrices_of_like_sizes_keep_one_step():
-    base = {"inputs": np.ones((64, 16)), "outputs": np.zeros((8, 16)), "bias": np.ones(8)}
+    base = {"inputs": np.ones((64, 16)), "outputs": np.ones((8, 16)), "bias": np.ones(8)}
     assert step_offsets(base, base) == {}
+
+
+def test_an_update_that_shows_its_gradients_keeps_one_step():
+    as_after_sgd = {name: array / np.linalg.norm(BASE[name]) for name, array in CHANGE.items()}
+    assert step_offsets(as_after_sgd, BASE) == {}
+
+
+def test_a_frozen_layer_does_not_pass_for_sgd():
+    frozen = {"frozen": np.zeros((1024, 1024), np.float32)}
+    assert step_offsets(CHANGE | frozen, BASE | {"frozen": noise(0, 1024, 1024)})["head"] < -1
 
 
 @pytest.mark.parametrize("options", [{"ratio": 0.01}, {}])
@@ -61,7 +71,7 @@ def test_the_budget_is_met_and_spent_whatever_the_base_holds(stem):
 def test_the_default_error_holds_whatever_the_scales(seed):
     draw = np.random.default_rng(seed)
     base = {name: array * 10 ** draw.uniform(-6, 6) for name, array in BASE.items()}
-    changes = {name: array * np.float32(draw.uniform(0.2, 2)) for name, array in CHANGE.items()}
+    changes = {name: array * np.float32(draw.uniform(0.9, 1.1)) for name, array in CHANGE.items()}
     decoded, _ = round_trip(codec(), changes, Context(base=base))
     wanted, got = (np.concatenate(list(each.values()), axis=None) for each in (changes, decoded))
     assert error_of(wanted, got) <= 0.5

@@ -50,7 +50,7 @@ class NncOptions(Settings):
     subspaces: bool = True
     """With `transform`: also uses the bases of the last two updates, which cost no bytes."""
     sensitivity: bool = True
-    """Under `ratio` or the defaults: finer steps for small layers, where they differ widely."""
+    """Under `ratio` or the defaults: finer steps for small layers, in updates such as Adam's."""
 
     @model_validator(mode="after")
     def _one_control(self) -> Self:
