@@ -42,13 +42,11 @@ LADDERS = {
 }
 
 
-def _decaying(name: str, scenario: dict[str, Any], seeds: int = 5, **firsts: float) -> Loop:
+def _decaying(name: str, scenario: dict[str, Any], **firsts: float) -> Loop:
     """A job whose learning rate falls, where NNCodec may do better with a step that follows it."""
     ladders = {key: each.starting_at(firsts.get(key, each.first)) for key, each in LADDERS.items()}
     falling = Ladder(scheduled_peers(scenario, _QPS), firsts["nncodec"] + 6, one_worker=True)
-    return Loop(
-        name, scenario, {"nnc": ladders["nnc"], "nncodec-falling": falling} | ladders, seeds
-    )
+    return Loop(name, scenario, {"nnc": ladders["nnc"], "nncodec-falling": falling} | ladders)
 
 
 def _with_batch_norm(loop: Loop) -> Loop:
@@ -98,8 +96,7 @@ LOOPS = {
             _decaying(
                 "resnet18",
                 {"app": str(_HERE / "resnet18"), "clients": 4, "rounds": 5},
-                seeds=3,
-                nnc=0.014,
+                nnc=0.02,
                 nncodec=-31,
                 stc=0.35,
                 fedzip=0.35,
