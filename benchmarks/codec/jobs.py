@@ -17,7 +17,7 @@ _HERE = Path(__file__).parent
 _SHARES = [1, 0.6, 0.35, 0.2, 0.1, 0.06, 0.03, 0.02, 0.01, 0.006, 0.003, 0.002, 0.001, 0.0005]
 _RATIOS = [0.1, 0.05, 0.03, 0.02, 0.014, 0.009, 0.006, 0.004, 0.0025, 0.0015, 0.001, 0.0005, 0.0002]
 _QPS = range(-70, 0, 3)
-_TINY_LM_SEEDS = range(10)
+_TINY_LM_SEEDS = range(20)
 _SPARING = "benchmarks.codec.vectors:SparedVectors"
 
 
